@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# The checkout keeps its own data, apart from an installed Countersign's.
+export COUNTERSIGN_DATA_DIR ?= $(CURDIR)/.data
+
+.PHONY: run test test-packaging lint bench requirements
+
+run: .venv/base.installed
+	$(BIN)/countersign serve --demo
+
+test: .venv/dev.installed
+	$(BIN)/pytest -m "not packaging"
+
+test-packaging: .venv/dev.installed
+	$(BIN)/pytest -m packaging
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/dev.installed
+	$(BIN)/python -m tests.bench $(BENCH_ARGS)
+
+# Needs uv.
+requirements:
+	uv pip compile -q --universal --python-version 3.11 --no-header pyproject.toml -o requirements/base.txt
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml \
+		--extra dev -c requirements/base.txt -o requirements/dev.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: requirements/%.txt pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -r $<
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	touch $@

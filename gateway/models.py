@@ -1,0 +1,175 @@
+"""The journal's tables. Only gateway.journal writes them; everything else reads.
+
+Foreign keys here carry no database constraint and no index of their own: every row is on a call's
+path, and nothing that they refer to is ever deleted.
+"""
+
+from typing import Any, ClassVar
+from uuid import UUID
+
+from django.db import models
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import Q
+
+from gateway.receipts import dsse
+from gateway.receipts.receipt import PAYLOAD_TYPE
+from tenants.models import Agent, Tenant
+from tenants.scoping import TenantScoped
+
+
+class IdField(models.UUIDField[UUID | str, UUID]):
+    """A UUID that SQLite also keeps in its public, hyphenated form, so the journal's SQL converts nothing."""
+
+    def db_type(self, connection: BaseDatabaseWrapper) -> str:
+        return "uuid" if connection.vendor == "postgresql" else "char(36)"
+
+    def get_db_prep_value(self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False) -> Any:
+        return None if value is None else str(self.to_python(value))
+
+
+class Session(TenantScoped):
+    """Ids are UUIDv7, so ordering by id is ordering by age."""
+
+    class State(models.TextChoices):
+        OPEN = "open"
+        CLOSING = "closing"
+        CLOSED = "closed"
+        QUARANTINED = "quarantined"
+
+    id = IdField(primary_key=True)
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
+    agent = models.ForeignKey(Agent, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
+    subject_key = models.TextField(blank=True)
+    name = models.TextField(help_text="A one-shot session is named after its id.")
+    name_key = models.TextField(blank=True, help_text="A digest of principal and name. Empty for a one-shot.")
+    generation = models.IntegerField(help_text="How many sessions had this name before.")
+    previous_id = IdField(null=True, blank=True, help_text="The session that this one succeeds.")
+    secret = models.BinaryField(help_text="Content salts derive from it.")
+    opened_at = models.DateTimeField()
+
+    state = models.TextField(choices=State.choices)
+    stop_reason = models.TextField(blank=True)
+    active_at = models.DateTimeField(help_text="The time of the last event.")
+    running_calls = models.IntegerField()
+    event_count = models.IntegerField()
+    head = models.TextField()
+    head_mac = models.BinaryField()
+    histories = models.BinaryField(help_text="Where recent calls' message lists can be picked up again.")
+
+    # Running totals, for lists. A receipt's totals are recomputed from the events.
+    model_calls = models.IntegerField()
+    refused_calls = models.IntegerField()
+    input_tokens = models.BigIntegerField()
+    cached_input_tokens = models.BigIntegerField()
+    cache_write_tokens = models.BigIntegerField()
+    output_tokens = models.BigIntegerField()
+    cost_usd_nanos = models.BigIntegerField()
+    estimated = models.BooleanField()
+    unpriced = models.BooleanField()
+    uncertain = models.BooleanField(help_text="Some call's outcome will never be known.")
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["tenant", "id"], name="session_by_tenant"),
+            models.Index(fields=["active_at"], condition=Q(state="open"), name="session_open"),
+            models.Index(fields=["id"], condition=Q(state="closing"), name="session_closing"),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["name_key", "generation"], condition=Q(name_key__gt=""), name="session_by_name"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_one_shot(self) -> bool:
+        return not self.name_key
+
+
+class Event(models.Model):
+    """Reach events through a session that was looked up within its tenant."""
+
+    pk = models.CompositePrimaryKey("session_id", "seq")
+    session = models.ForeignKey(
+        Session, models.PROTECT, related_name="events", db_constraint=False, db_index=False
+    )
+    seq = models.IntegerField()
+    text = models.TextField(help_text="The exact JSON that was hashed.")
+
+    unscoped: ClassVar[models.Manager["Event"]] = models.Manager()
+
+    def __str__(self) -> str:
+        return f"{self.session_id} #{self.seq}"
+
+
+class Piece(models.Model):
+    """One piece of content, such as a message, stored once per session."""
+
+    pk = models.CompositePrimaryKey("session_id", "digest")
+    session = models.ForeignKey(
+        Session, models.PROTECT, related_name="pieces", db_constraint=False, db_index=False
+    )
+    digest = models.TextField()
+    data = models.BinaryField(help_text="JSON, with credentials redacted.")
+
+    unscoped: ClassVar[models.Manager["Piece"]] = models.Manager()
+
+    def __str__(self) -> str:
+        return self.digest
+
+
+class Receipt(TenantScoped):
+    """A receipt has its session's id."""
+
+    session = models.OneToOneField(
+        Session, models.PROTECT, primary_key=True, related_name="receipt", db_constraint=False
+    )
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
+    issued_at = models.DateTimeField()
+    complete = models.BooleanField()
+    payload = models.BinaryField()
+    kid = models.TextField("key id")
+    signature = models.BinaryField()
+
+    class Meta:
+        indexes = [models.Index(fields=["tenant", "session"], name="receipt_by_tenant")]
+
+    def __str__(self) -> str:
+        return str(self.session_id)
+
+    def envelope(self) -> dict[str, Any]:
+        """The receipt as users get it."""
+        return dsse.envelope(PAYLOAD_TYPE, bytes(self.payload), self.kid, bytes(self.signature))
+
+
+class Lease(models.Model):
+    """A gateway worker's proof of life."""
+
+    id = IdField(primary_key=True)
+    expires_at = models.DateTimeField()
+
+    objects: ClassVar[models.Manager["Lease"]] = models.Manager()
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+
+class OpenCall(models.Model):
+    """An admitted call that its worker has not settled. Settling deletes the row, so it happens once."""
+
+    id = IdField(primary_key=True)
+    session = models.ForeignKey(
+        Session, models.PROTECT, related_name="+", db_constraint=False, db_index=False
+    )
+    lease_id = IdField(
+        null=True, help_text="Empty once settled as uncertain: the row then waits for a late correction."
+    )
+    attempt = models.IntegerField()
+    started_seq = models.IntegerField(help_text="The event that holds the attempt's intent.")
+
+    unscoped: ClassVar[models.Manager["OpenCall"]] = models.Manager()
+
+    def __str__(self) -> str:
+        return str(self.id)

@@ -1,0 +1,159 @@
+"""The events of a session, version 1. docs/receipts.md describes each field."""
+
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+# A content digest by role, such as "reply", or a list of them, such as "messages".
+ContentRefs = dict[str, str | list[str]]
+
+
+class Outcome(StrEnum):
+    COMPLETED = "completed"  # the whole reply arrived
+    FAILED = "failed"  # the upstream answered with an error
+    NOT_SENT = "not_sent"  # the request provably never left
+    CUT = "cut"  # the reply broke off, or never came
+    CANCELLED = "cancelled"  # the client left first
+    UNCERTAIN = "uncertain"  # the worker was lost
+
+
+class StopReason(StrEnum):
+    """Why a session ended."""
+
+    REQUESTED = "requested"
+    IDLE = "idle"
+    ONE_SHOT = "one_shot"
+    CORRECTION = "correction"
+
+
+class Usage(msgspec.Struct, frozen=True, gc=False):
+    """The four token counts never overlap."""
+
+    input_tokens: int
+    cached_input_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    cost_usd_nanos: int
+    estimated: bool
+    unpriced: bool
+
+
+class Rates(msgspec.Struct, frozen=True, gc=False):
+    """Nanodollars per million tokens, and where they came from."""
+
+    input: int
+    cached_input: int
+    cache_write: int
+    output: int
+    source: str
+
+
+class Prefix(msgspec.Struct, frozen=True, gc=False):
+    """The first `count` messages of the call that event `seq` started."""
+
+    seq: int
+    count: int
+
+
+class Failure(msgspec.Struct, frozen=True, gc=False):
+    code: str
+    message: str
+
+
+class Link(msgspec.Struct, gc=False):
+    """What every event has."""
+
+    seq: int
+    time: str
+    prev: str | None
+
+
+class _Event(Link, tag_field="type", omit_defaults=True):
+    pass
+
+
+class SessionOpened(_Event, tag="session.opened"):
+    tenant: str
+    session: str
+    agent: str
+    name: str | None = None
+    previous: str | None = None
+    content: ContentRefs | None = None
+
+
+class CallStarted(_Event, tag="call.started"):
+    """The intent of one attempt, committed before its request leaves."""
+
+    call: str
+    attempt: int
+    config_version: int
+    key: int
+    kind: str
+    dialect: str
+    model: str
+    stream: bool
+    route: str
+    backend: str
+    upstream_model: str
+    hold: Usage
+    sent: str
+    changes: list[str] = []
+    prefix: Prefix | None = None
+    content: ContentRefs | None = None
+
+
+class CallFinished(_Event, tag="call.finished"):
+    """The outcome of one attempt, committed before its reply is complete at the client."""
+
+    call: str
+    attempt: int
+    outcome: Outcome
+    usage: Usage | None
+    rates: Rates | None = None
+    status: int | None = None
+    duration_ms: int | None = None
+    reply_model: str | None = None
+    stop_reasons: list[str] = []
+    native_stop_reasons: list[str] = []
+    error: Failure | None = None
+    received: str | None = None
+    changes: list[str] = []
+    content: ContentRefs | None = None
+
+
+class CallCorrected(CallFinished, tag="call.corrected", kw_only=True):
+    """What a late worker saw of a call that was already charged as uncertain. It moves no total."""
+
+    corrects_session: str
+
+
+class CallRefused(_Event, tag="call.refused"):
+    call: str
+    config_version: int
+    key: int
+    kind: str
+    status: int
+    error: Failure
+    model: str | None = None
+
+
+class SessionClosed(_Event, tag="session.closed"):
+    stop_reason: str
+
+
+Event = SessionOpened | CallStarted | CallFinished | CallCorrected | CallRefused | SessionClosed
+
+encode_event = msgspec.json.Encoder().encode
+_decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(Event)
+
+
+def decode_event(text: str | bytes) -> Event:
+    event: Event = _decoder.decode(text)
+    return event
+
+
+def content_digests(event: Event) -> list[str]:
+    """Every piece of content that an event names."""
+    refs: ContentRefs = getattr(event, "content", None) or {}
+    return [digest for ref in refs.values() for digest in ([ref] if isinstance(ref, str) else ref)]

@@ -1,0 +1,124 @@
+"""A receipt's payload, version 1, and how a session's events add up to it."""
+
+import msgspec
+
+from gateway.receipts.events import (
+    CallCorrected,
+    CallFinished,
+    CallRefused,
+    CallStarted,
+    Event,
+    Outcome,
+    SessionClosed,
+    SessionOpened,
+    Usage,
+)
+
+VERSION = 1
+PAYLOAD_TYPE = "application/vnd.countersign.receipt+json"
+
+
+class Chain(msgspec.Struct, gc=False):
+    events: int
+    head: str
+
+
+class ToolCalls(msgspec.Struct, gc=False):
+    allowed: int
+    blocked: int
+
+
+class Payload(msgspec.Struct, gc=False):
+    version: int
+    id: str
+    tenant: str
+    session: str
+    session_name: str | None
+    previous_session: str | None
+    agent: str
+    opened_at: str
+    closed_at: str
+    chain: Chain
+    model_calls: int
+    refused_calls: int
+    tool_calls: ToolCalls
+    usage: Usage
+    complete: bool
+    stop_reason: str
+
+
+class Totals(msgspec.Struct, gc=False):
+    model_calls: int = 0
+    refused_calls: int = 0
+    input_tokens: int = 0
+    cached_input_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd_nanos: int = 0
+    estimated: bool = False
+    unpriced: bool = False
+    uncertain: bool = False
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, CallStarted):
+            self.model_calls += event.attempt == 1
+        elif isinstance(event, CallRefused):
+            self.refused_calls += 1
+        elif isinstance(event, CallFinished) and not isinstance(event, CallCorrected):
+            self.uncertain |= event.outcome is Outcome.UNCERTAIN
+            if usage := event.usage:
+                self.input_tokens += usage.input_tokens
+                self.cached_input_tokens += usage.cached_input_tokens
+                self.cache_write_tokens += usage.cache_write_tokens
+                self.output_tokens += usage.output_tokens
+                self.cost_usd_nanos += usage.cost_usd_nanos
+                self.estimated |= usage.estimated
+                self.unpriced |= usage.unpriced
+
+
+class Tally:
+    """Reads a session's events in order. The signer and the verifier both get the payload from here."""
+
+    __slots__ = ("_opened", "_totals", "_unfinished")
+
+    def __init__(self, opened: SessionOpened) -> None:
+        self._opened = opened
+        self._totals = Totals()
+        self._unfinished: set[tuple[str, int]] = set()
+
+    def add(self, event: Event) -> None:
+        self._totals.add(event)
+        if isinstance(event, CallStarted):
+            self._unfinished.add((event.call, event.attempt))
+        elif isinstance(event, CallFinished):
+            self._unfinished.discard((event.call, event.attempt))
+
+    def payload(self, closed: SessionClosed, head: str) -> Payload:
+        opened, totals = self._opened, self._totals
+        return Payload(
+            version=VERSION,
+            id=opened.session,
+            tenant=opened.tenant,
+            session=opened.session,
+            session_name=opened.name,
+            previous_session=opened.previous,
+            agent=opened.agent,
+            opened_at=opened.time,
+            closed_at=closed.time,
+            chain=Chain(closed.seq + 1, head),
+            model_calls=totals.model_calls,
+            refused_calls=totals.refused_calls,
+            # No version 1 event so far records a tool call.
+            tool_calls=ToolCalls(0, 0),
+            usage=Usage(
+                totals.input_tokens,
+                totals.cached_input_tokens,
+                totals.cache_write_tokens,
+                totals.output_tokens,
+                totals.cost_usd_nanos,
+                totals.estimated,
+                totals.unpriced,
+            ),
+            complete=not (totals.uncertain or self._unfinished),
+            stop_reason=closed.stop_reason,
+        )

@@ -1,0 +1,97 @@
+"""The transaction that every configuration change runs in.
+
+    with editing(actor, tenant) as edit:
+        save_backend(edit, name="openai", kind="openai", url="https://api.openai.com/v1")
+
+Actions raise Django's ValidationError, keyed by field, or PermissionDenied. Either undoes the whole edit.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any
+
+from django.db import models, transaction
+from django.utils import timezone
+
+from tenants.models import Change, Configured, Retirable, Tenant
+from tenants.roles import Actor, Permission
+
+Description = dict[str, Any] | None
+
+
+@dataclass
+class Edit:
+    actor: Actor
+    tenant: Tenant
+    changes: list[Change] = field(default_factory=list)
+
+    def require(self, permission: Permission) -> None:
+        self.actor.require(permission, self.tenant.pk)
+
+    def record(
+        self, kind: str, name: str, before: Description, after: Description, *, secret_changed: bool = False
+    ) -> None:
+        """Note a change. Saving what was already there is no change, and raises no version."""
+        if before != after or secret_changed:
+            self.changes.append(
+                Change(
+                    tenant=self.tenant,
+                    version=self.tenant.config_version + 1,
+                    actor=self.actor.name,
+                    kind=kind,
+                    name=name,
+                    before=before,
+                    after=after,
+                    secret_changed=secret_changed,
+                )
+            )
+
+    def saved(self, target: Configured, before: Description = None, *, secret_changed: bool = False) -> None:
+        self.record(target.noun, str(target), before, target.describe(), secret_changed=secret_changed)
+
+    def remove(self, target: Configured) -> None:
+        """Retire what evidence may refer to, and delete the rest."""
+        if target.tenant_id != self.tenant.pk:
+            raise ValueError(f"This {target.noun} belongs to another tenant.")
+        name, before = str(target), target.describe()
+        # Filtered again under the tenant's lock, so that of two removals only one is logged.
+        if isinstance(target, Retirable):
+            target.retired_at = timezone.now()
+            removed = (
+                type(target).active(self.tenant).filter(pk=target.pk).update(retired_at=target.retired_at)
+            )
+        else:
+            removed, _ = type(target).of(self.tenant).filter(pk=target.pk).delete()
+        if removed:
+            self.record(target.noun, name, before, None)
+
+
+@contextmanager
+def editing(actor: Actor, tenant: Tenant) -> Iterator[Edit]:
+    """Lock the tenant, and on success raise its config version once and write the change rows."""
+    actor.require(Permission.WRITE_CONFIG, tenant.pk)
+    with transaction.atomic():
+        edit = Edit(actor, Tenant.objects.select_for_update().get(pk=tenant.pk))
+        yield edit
+        if edit.changes:
+            Change.unscoped.bulk_create(edit.changes)
+            edit.tenant.config_version += 1
+            edit.tenant.save(update_fields=["config_version"])
+    tenant.config_version = edit.tenant.config_version
+
+
+def validate(target: models.Model) -> None:
+    """Check each value. Actions resolve relations and names themselves, under the tenant's lock."""
+    target.clean_fields(exclude=[column.name for column in target._meta.fields if column.is_relation])
+
+
+def suggestion(wrong: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a mistyped name to the likely one, or else to the possible ones."""
+    names = sorted(choices)
+    if close := get_close_matches(wrong, names, n=1):
+        return f'Did you mean "{close[0]}"?'
+    if not names:
+        return "There are none yet."
+    return f"Choose from: {', '.join(names[:12])}{', …' if len(names) > 12 else '.'}"

@@ -1,0 +1,47 @@
+"""Agent keys and REST keys. Creating one returns its secret, which is never seen again."""
+
+from collections.abc import Iterable
+
+from django.core.exceptions import ValidationError
+
+from tenants import keys
+from tenants.actions.editing import Edit, suggestion, validate
+from tenants.models import Agent, AgentKey, Key, RestKey
+from tenants.roles import Permission, Role
+
+
+def create_agent_key(
+    edit: Edit, *, agent: str, subject: str = "", scopes: Iterable[str] = keys.DEFAULT_SCOPES
+) -> tuple[AgentKey, str]:
+    agents = Agent.active(edit.tenant)
+    owner = agents.filter(name=agent).first()
+    if owner is None:
+        hint = suggestion(agent, agents.values_list("name", flat=True))
+        raise ValidationError({"agent": f'There is no agent "{agent}". {hint}'})
+    wanted = {str(scope) for scope in scopes}
+    for scope in wanted - set(keys.Scope):
+        raise ValidationError({"scopes": f'There is no scope "{scope}". {suggestion(scope, keys.Scope)}'})
+    key = AgentKey(tenant=edit.tenant, agent=owner, subject=subject, scopes=sorted(wanted))
+    return key, _issue(edit, key, keys.AGENT_KEY_PREFIX)
+
+
+def create_rest_key(edit: Edit, *, role: str) -> tuple[RestKey, str]:
+    if role == Role.OWNER:
+        edit.require(Permission.MANAGE_OWNERS)
+    key = RestKey(tenant=edit.tenant, role=role, created_by_id=edit.actor.user_id)
+    return key, _issue(edit, key, keys.REST_KEY_PREFIX)
+
+
+def revoke_key(edit: Edit, key: Key) -> None:
+    if isinstance(key, RestKey) and key.role == Role.OWNER:
+        edit.require(Permission.MANAGE_OWNERS)
+    edit.remove(key)
+
+
+def _issue(edit: Edit, key: Key, prefix: str) -> str:
+    secret = keys.new_key(prefix)
+    key.hash, key.hint = keys.key_hash(secret.encode()), keys.key_hint(secret)
+    validate(key)
+    key.save()
+    edit.saved(key)
+    return secret

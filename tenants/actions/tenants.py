@@ -1,0 +1,73 @@
+"""Creating tenants, and what only operators do to them."""
+
+import hashlib
+import secrets
+from base64 import urlsafe_b64encode
+
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+from nacl import signing
+
+from tenants.actions.editing import Edit, editing, validate
+from tenants.models import AddressAllowance, SigningKey, Tenant
+from tenants.roles import Actor, Permission
+
+
+@transaction.atomic
+def create_tenant(actor: Actor, *, slug: str, name: str = "") -> Tenant:
+    """Create a tenant with its journal key and signing keys."""
+    if not actor.is_operator:
+        raise PermissionDenied("Only an operator may create a tenant.")
+    tenant = Tenant(slug=slug, name=name)
+    tenant.full_clean(exclude=["sealed_journal_key"])
+    tenant.set_journal_key(secrets.token_bytes(32))
+    tenant.save()
+    with editing(actor, tenant) as edit:
+        edit.record("tenant", slug, None, {"slug": slug, "name": name})
+        for purpose in SigningKey.Purpose.values:
+            _create_signing_key(edit, purpose)
+    return tenant
+
+
+def rename_tenant(edit: Edit, *, name: str) -> None:
+    tenant = edit.tenant
+    edit.record(
+        "tenant", tenant.slug, {"slug": tenant.slug, "name": tenant.name}, {"slug": tenant.slug, "name": name}
+    )
+    tenant.name = name
+    validate(tenant)
+    tenant.save(update_fields=["name"])
+
+
+def allow_address(edit: Edit, *, host: str, port: int) -> AddressAllowance:
+    """Let this tenant's backends reach one host and port, though its address is private."""
+    edit.require(Permission.OPERATE)
+    host = host.lower().strip("[]")
+    if existing := AddressAllowance.of(edit.tenant).filter(host=host, port=port).first():
+        return existing
+    allowance = AddressAllowance(tenant=edit.tenant, host=host, port=port)
+    validate(allowance)
+    allowance.save()
+    edit.saved(allowance)
+    return allowance
+
+
+def remove_allowance(edit: Edit, allowance: AddressAllowance) -> None:
+    edit.require(Permission.OPERATE)
+    edit.remove(allowance)
+
+
+def _create_signing_key(edit: Edit, purpose: str) -> None:
+    pair = signing.SigningKey.generate()
+    public_key = _base64url(bytes(pair.verify_key))
+    # The id is the key's RFC 7638 thumbprint.
+    canonical_jwk = f'{{"crv":"Ed25519","kty":"OKP","x":"{public_key}"}}'
+    kid = _base64url(hashlib.sha256(canonical_jwk.encode()).digest())
+    key = SigningKey(tenant=edit.tenant, purpose=purpose, kid=kid, public_key=public_key)
+    key.set_seed(bytes(pair))
+    key.save()
+    edit.saved(key)
+
+
+def _base64url(data: bytes) -> str:
+    return urlsafe_b64encode(data).rstrip(b"=").decode()

@@ -1,0 +1,62 @@
+"""Who may do what in a tenant. Pages, REST, the admin and the command line all ask here."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from django.core.exceptions import PermissionDenied
+from django.db import models
+
+
+class Role(models.TextChoices):
+    OWNER = "owner"
+    ADMIN = "admin"
+    APPROVER = "approver"
+    AUDITOR = "auditor"
+
+
+class Permission(Enum):
+    READ_CONFIG = "read the configuration"
+    WRITE_CONFIG = "change the configuration"
+    MANAGE_OWNERS = "add, change or remove owners and their keys"
+    READ_EVIDENCE = "read sessions and receipts"
+    READ_CONTENT = "read prompts and replies"
+    CLOSE_SESSIONS = "close sessions"
+    OPERATE = "do what only operators do"
+
+
+_READER = {Permission.READ_CONFIG, Permission.READ_EVIDENCE}
+_ADMIN = _READER | {Permission.READ_CONTENT, Permission.WRITE_CONFIG, Permission.CLOSE_SESSIONS}
+GRANTS: dict[str, set[Permission]] = {
+    Role.OWNER: _ADMIN | {Permission.MANAGE_OWNERS},
+    Role.ADMIN: _ADMIN,
+    Role.APPROVER: _READER,
+    Role.AUDITOR: _READER | {Permission.READ_CONTENT},
+}
+
+
+@dataclass(frozen=True)
+class Actor:
+    """Whoever asks for an action: a member or REST key of one tenant, or an operator of them all."""
+
+    name: str
+    tenant_id: int | None
+    role: str | None
+    is_operator: bool = False
+    # The person behind the request, if there is one: the member, or the REST key's creator.
+    user_id: int | None = None
+
+    @classmethod
+    def operator(cls, name: str) -> "Actor":
+        return cls(name, None, None, is_operator=True)
+
+    def may(self, permission: Permission, tenant_id: int) -> bool:
+        if self.is_operator:
+            return True
+        return self.tenant_id == tenant_id and permission in GRANTS.get(self.role or "", ())
+
+    def require(self, permission: Permission, tenant_id: int) -> None:
+        if not self.may(permission, tenant_id):
+            raise PermissionDenied(f"The {self.role} role may not {permission.value}.")
+
+
+COMMAND_LINE = Actor.operator("command line")

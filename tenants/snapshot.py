@@ -1,0 +1,124 @@
+"""One version of a tenant's configuration, in the immutable form that the call path reads."""
+
+import hmac
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from tenants import models
+from tenants.patterns import Wildcard
+from tenants.validators import host_and_port
+
+
+@dataclass(frozen=True, slots=True)
+class Principal:
+    """An agent, and the subject it acts for if there is one. Session names belong to a principal."""
+
+    agent_id: int
+    agent: str
+    subject: str
+    # Stands for the subject wherever its name could not be erased later. Empty without a subject.
+    subject_key: str
+    key_id: int
+    scopes: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Backend:
+    name: str
+    kind: str
+    url: str
+    api_key: str = field(repr=False)
+    # An operator allowed this host and port, whatever address it has.
+    address_allowed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    backend: Backend
+    model: str
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    name: str
+    targets: tuple[Target, ...]
+    price: Mapping[str, Decimal] | None
+    created: int
+
+
+@dataclass(frozen=True, slots=True)
+class EvidenceKeys:
+    """What the journal needs in order to append to a tenant's sessions and sign their receipts."""
+
+    tenant_id: int
+    tenant: str
+    journal_key: bytes = field(repr=False)
+    receipt_kid: str
+    receipt_seed: bytes = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    version: int
+    keys: EvidenceKeys
+    principals: Mapping[str, Principal]  # by key hash
+    backends: Mapping[str, Backend]
+    routes: Mapping[str, Route]
+    patterns: tuple[tuple[Wildcard, Route], ...]  # the most specific first
+
+    def route_for(self, model: str) -> Route | None:
+        return self.routes.get(model) or next(
+            (route for pattern, route in self.patterns if pattern.matches(model)), None
+        )
+
+
+def load_evidence_keys(tenant: models.Tenant) -> EvidenceKeys:
+    signer = models.SigningKey.active(tenant).get(purpose=models.SigningKey.Purpose.RECEIPT)
+    return EvidenceKeys(tenant.pk, tenant.slug, tenant.journal_key(), signer.kid, signer.seed())
+
+
+def load_snapshot(tenant: models.Tenant) -> Snapshot:
+    """Read a tenant's configuration.
+
+    The version was read first, with `tenant`. If an edit lands meanwhile, the snapshot carries the
+    older version, so admission finds it stale and nothing is decided by a mixture of the two.
+    """
+    keys = load_evidence_keys(tenant)
+    allowed = set(models.AddressAllowance.of(tenant).values_list("host", "port"))
+
+    def backend_of(row: models.Backend) -> Backend:
+        return Backend(row.name, row.kind, row.url, row.api_key(), host_and_port(row.url) in allowed)
+
+    backends = {row.name: backend_of(row) for row in models.Backend.active(tenant)}
+    routes = [
+        Route(
+            row.name,
+            tuple(
+                Target(backends.get(target.backend.name) or backend_of(target.backend), target.model)
+                for target in row.targets.all()
+            ),
+            row.price,
+            int(row.created_at.timestamp()),
+        )
+        for row in models.ModelRoute.active(tenant).prefetch_related("targets__backend").order_by("name")
+    ]
+    patterns = [(Wildcard(route.name), route) for route in routes if "*" in route.name]
+    return Snapshot(
+        version=tenant.config_version,
+        keys=keys,
+        principals={
+            key.hash: _principal(key, keys.journal_key)
+            for key in models.AgentKey.active(tenant).select_related("agent")
+        },
+        backends=backends,
+        routes={route.name: route for route in routes if "*" not in route.name},
+        patterns=tuple(sorted(patterns, key=lambda pair: -pair[0].specificity)),
+    )
+
+
+def _principal(key: models.AgentKey, journal_key: bytes) -> Principal:
+    subject_key = (
+        key.subject and hmac.digest(journal_key, f"subject {key.subject}".encode(), "sha256")[:16].hex()
+    )
+    return Principal(key.agent_id, key.agent.name, key.subject, subject_key, key.pk, frozenset(key.scopes))
