@@ -98,15 +98,127 @@ LOGGING = {
 # Apps, pages and accounts
 
 INSTALLED_APPS = [
+    # Neither of these two builds a site: controlplane.admin.site does, when the URLs load.
+    "unfold.apps.BasicAppConfig",
+    "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "allauth",
+    "allauth.account",
     "tenants",
     "gateway",
     "controlplane",
 ]
-AUTH_USER_MODEL = "tenants.User"
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "controlplane.dashboard.middleware.StaticFiles",
+    "controlplane.dashboard.middleware.protect_responses",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
+    "controlplane.dashboard.middleware.refuse_nul_in_url",
+]
 
 # The wheel carries the templates inside this package; a checkout has them beside it.
 TEMPLATE_DIR = PACKAGE_DIR / "templates"
 if not TEMPLATE_DIR.is_dir():
     TEMPLATE_DIR = PACKAGE_DIR.parent / "templates"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [TEMPLATE_DIR],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+            "libraries": {"formats": "controlplane.dashboard.formats"},
+        },
+    }
+]
+STATIC_URL = "/static/"
+# Files are served from the packages that hold them, so there is no collectstatic step.
+WHITENOISE_USE_FINDERS = True
+
+AUTH_USER_MODEL = "tenants.User"
+AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+    {"NAME": "django.contrib.auth.password_validation.UserAttributeSimilarityValidator"},
+]
+LOGIN_URL = LOGOUT_REDIRECT_URL = "account_login"
+LOGIN_REDIRECT_URL = "/"
+# Cookies ignore ports, so the default names would clash with any other Django site on localhost.
+SESSION_COOKIE_NAME = "countersign_session"
+CSRF_COOKIE_NAME = "countersign_csrf"
+CSRF_COOKIE_HTTPONLY = True
+
+ACCOUNT_ADAPTER = "controlplane.accounts.adapter.AccountAdapter"
+ACCOUNT_LOGIN_METHODS = {"email"}
+ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
+ACCOUNT_USER_MODEL_USERNAME_FIELD = None
+ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_SESSION_REMEMBER = True
+# The sign-in throttle counts in the cache, so every process must see the same one. A full cache drops
+# live counts, hence the room.
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "LOCATION": "controlplane_cacheentry",
+        "OPTIONS": {"MAX_ENTRIES": 50_000},
+    }
+}
+
+UNFOLD = {
+    "SITE_TITLE": "Countersign admin",
+    "SITE_HEADER": "Countersign admin",
+    "SITE_SYMBOL": "verified",
+    "SITE_FAVICONS": [{"rel": "icon", "href": f"{STATIC_URL}countersign/icon.svg"}],
+    "SHOW_HISTORY": False,
+    "COLORS": {
+        "primary": {
+            "50": "#f0fdfa",
+            "100": "#ccfbf1",
+            "200": "#99f6e4",
+            "300": "#5eead4",
+            "400": "#2dd4bf",
+            "500": "#14b8a6",
+            "600": "#0f766e",
+            "700": "#115e59",
+            "800": "#134e4a",
+            "900": "#0b3b38",
+            "950": "#042f2e",
+        }
+    },
+}
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": ["controlplane.api.authentication.RestKeyAuthentication"],
+    "DEFAULT_PARSER_CLASSES": ["controlplane.api.parsing.StrictJSONParser"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_SCHEMA_CLASS": "controlplane.api.schema.Schema",
+    "EXCEPTION_HANDLER": "controlplane.api.errors.handle_exception",
+    "COERCE_DECIMAL_TO_STRING": False,
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Countersign",
+    "DESCRIPTION": "One tenant's configuration and evidence.",
+    "VERSION": "1",
+    "SCHEMA_PATH_PREFIX": r"/api/v1/tenants/\{tenant\}",
+    "SERVE_AUTHENTICATION": [],
+    "SERVE_INCLUDE_SCHEMA": False,
+    "COMPONENT_SPLIT_REQUEST": True,
+    "ENUM_NAME_OVERRIDES": {
+        "Role": "tenants.roles.Role",
+        "RestKeyRole": "controlplane.api.keys.REST_KEY_ROLES",
+    },
+}

@@ -1,0 +1,44 @@
+"""How pages write money, counts, durations and times. Templates load these as `formats`."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from django import template
+from django.utils.html import format_html
+
+register = template.Library()
+
+
+@register.filter
+def dollars(nanos: int) -> str:
+    """Whole cents from a dollar up, and three significant digits below, so no charge looks like zero."""
+    amount = Decimal(nanos).scaleb(-9)
+    places = 2 if amount >= 1 or not amount else min(9, 2 - amount.adjusted())
+    whole, _, fraction = f"{amount:,.{places}f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
+
+
+@register.filter
+def count(number: int) -> str:
+    return f"{number:,}"
+
+
+@register.filter
+def duration(milliseconds: int) -> str:
+    return f"{milliseconds} ms" if milliseconds < 1000 else f"{milliseconds / 1000:,.1f} s"
+
+
+@register.filter
+def moment(value: datetime | str, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    """A <time> in UTC, from a column or from an event's text."""
+    try:
+        time = (datetime.fromisoformat(value) if isinstance(value, str) else value).astimezone(UTC)
+    except ValueError:
+        # A quarantined session's events can hold anything.
+        return str(value)
+    return format_html('<time datetime="{0}" title="{0}">{1}</time>', time.isoformat(), time.strftime(pattern))
+
+
+@register.filter
+def words(code: str) -> str:
+    return code.replace("_", " ")
