@@ -1,0 +1,151 @@
+"""The config file's shape. Whether a well-shaped value is allowed is for tenants.actions to say."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Generic, TypeVar
+
+from tenants.config_file import yaml_tree
+from tenants.config_file.findings import Findings
+from tenants.config_file.values import Value
+from tenants.models import PRICE_PARTS
+
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+NOT_A_VARIABLE = (
+    "Give the name of an environment variable that holds the key, such as OPENAI_API_KEY, "
+    "with no $ and never the key itself."
+)
+# No model costs so little per million tokens, and nearly all cost less than this per token.
+_LIKELY_PER_TOKEN = Decimal("0.0005")
+
+
+@dataclass(frozen=True)
+class Entry:
+    source: Value
+    name: str
+
+
+@dataclass(frozen=True)
+class BackendEntry(Entry):
+    kind: str
+    url: str
+    api_key_env: str
+
+
+@dataclass(frozen=True)
+class ModelEntry(Entry):
+    targets: list[tuple[str, str]]
+    price: dict[str, Decimal]
+
+    def references(self) -> list[tuple[str, Value]]:
+        """Each backend that it names, and where."""
+        places = self.source["targets"].items()
+        return [(name, place["backend"]) for (name, _), place in zip(self.targets, places, strict=True)]
+
+
+@dataclass(frozen=True)
+class AgentEntry(Entry):
+    backends: list[str]
+    allow_unsigned: bool
+
+    def references(self) -> list[tuple[str, Value]]:
+        return list(zip(self.backends, self.source["backends"].items(), strict=True))
+
+
+EntryT = TypeVar("EntryT", bound=Entry)
+
+
+@dataclass(frozen=True)
+class Section(Generic[EntryT]):
+    entries: list[EntryT]
+    # Also those of entries that have a mistake, so that it is not reported again wherever they are used.
+    names: set[str]
+
+
+@dataclass(frozen=True)
+class Config:
+    """The well-shaped part of a file. `findings` holds the mistakes in the rest."""
+
+    source: Value
+    findings: Findings
+    tenant: str
+    backends: Section[BackendEntry]
+    models: Section[ModelEntry]
+    agents: Section[AgentEntry]
+
+
+def read_config(source: bytes) -> Config:
+    """Read a file. Raises InvalidConfig if it is not YAML or names no tenant."""
+    findings = Findings()
+    root = Value(yaml_tree.parse(source), "", findings)
+    if not root.is_given:
+        root.mistake('The file is empty. Start it with the tenant\'s name, such as "tenant: acme".')
+        raise findings.error()
+    root.check_keys(["tenant"], ["backends", "models", "agents", "policies"], ignoring="x-")
+    if root["policies"].node.value:
+        root["policies"].mistake(
+            "This release does not enforce policies, so it will not store them. Remove them to go on."
+        )
+    config = Config(
+        root,
+        findings,
+        root["tenant"].text(),
+        _section(root["backends"], _backend),
+        _section(root["models"], _model),
+        _section(root["agents"], _agent),
+    )
+    if not config.tenant and findings.mistakes:
+        raise findings.error()
+    return config
+
+
+def _section(listing: Value, read_entry: Callable[[Value], EntryT]) -> Section[EntryT]:
+    entries = []
+    first_lines: dict[str, int] = {}
+    mistakes = listing.findings.mistakes
+    for item in listing.items():
+        mistakes_before = len(mistakes)
+        entry = read_entry(item)
+        if entry.name in first_lines:
+            item["name"].mistake(
+                f"Line {first_lines[entry.name]} has this name already. Rename or remove one."
+            )
+        elif entry.name:
+            first_lines[entry.name] = item.node.line
+        if len(mistakes) == mistakes_before:
+            entries.append(entry)
+    return Section(entries, set(first_lines))
+
+
+def _backend(item: Value) -> BackendEntry:
+    item.check_keys(["name", "kind", "url"], ["api_key_env"])
+    variable = item["api_key_env"].text()
+    if variable and not _VARIABLE_NAME.fullmatch(variable):
+        item["api_key_env"].mistake(NOT_A_VARIABLE)
+    return BackendEntry(item, item["name"].text(), item["kind"].text(), item["url"].text(), variable)
+
+
+def _model(item: Value) -> ModelEntry:
+    item.check_keys(["name", "targets"], ["price"])
+    targets = []
+    for target in item["targets"].items():
+        target.check_keys(["backend"], ["model"])
+        targets.append((target["backend"].text(), target["model"].text()))
+    return ModelEntry(item, item["name"].text(), targets, _price(item["price"]))
+
+
+def _price(price: Value) -> dict[str, Decimal]:
+    if not price.is_given:
+        return {}
+    price.check_keys(["input", "output"], ["cached_input", "cache_write"])
+    parts = {part: price[part].amount() for part in PRICE_PARTS if price[part].is_given}
+    if 0 < max(parts.values(), default=0) < _LIKELY_PER_TOKEN:
+        price.warn("This looks like a price per token. Prices are in USD per million tokens.")
+    return parts
+
+
+def _agent(item: Value) -> AgentEntry:
+    item.check_keys(["name"], ["backends", "allow_unsigned"])
+    backends = [backend.text() for backend in item["backends"].items()]
+    return AgentEntry(item, item["name"].text(), backends, item["allow_unsigned"].flag())

@@ -1,0 +1,31 @@
+"""What a tenant has now, of the things that a config file describes."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from django.db.models import QuerySet
+
+from tenants.models import Agent, Backend, ModelRoute, Tenant
+
+Named = TypeVar("Named", Backend, ModelRoute, Agent)
+
+
+@dataclass(frozen=True)
+class Stored:
+    backends: dict[str, Backend]
+    models: dict[str, ModelRoute]
+    agents: dict[str, Agent]
+
+
+def load_stored(tenant: Tenant) -> Stored:
+    """Load it all by name, with what `describe` needs, in a few queries."""
+    return Stored(
+        _by_name(Backend.active(tenant)),
+        _by_name(ModelRoute.active(tenant).prefetch_related("targets__backend")),
+        _by_name(Agent.active(tenant).prefetch_related("backends")),
+    )
+
+
+def _by_name(rows: QuerySet[Named]) -> dict[str, Named]:
+    # In chunks, because a prefetch spends one of the database's limited query parameters on each row.
+    return dict(sorted((row.name, row) for row in rows.iterator(chunk_size=2000)))
