@@ -1,0 +1,127 @@
+"""Measures Countersign beside other gateways. docs/performance.md describes the method."""
+
+import argparse
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import httpx
+
+from tests.bench import cores
+from tests.bench.countersign import Countersign
+from tests.bench.errors import BenchError
+from tests.bench.gateway import NoGateway
+from tests.bench.isolation import confine_to_loopback
+from tests.bench.measure import measure
+from tests.bench.peers import LiteLLM, Portkey
+from tests.bench.processes import BENCH_DIR, ROOT, free_port, running
+from tests.bench.report import Report, applies, number
+from tests.bench.rows import ROWS
+
+GATEWAYS = {gateway.name: gateway for gateway in [NoGateway(), Countersign(), Portkey(), LiteLLM()]}
+FAILURES = (BenchError, httpx.HTTPError, subprocess.TimeoutExpired)
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="+", choices=GATEWAYS, default=list(GATEWAYS), help="gateways (default: all)")
+    add("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="rows (default: all)")
+    add("--seconds", type=within(float, 0.1, 600), default=10, help="length of a run (default: 10)")
+    add("--warmup", type=within(float, 0.1, 600), default=5, help="load before each run (default: 5)")
+    add("--rounds", type=within(int, 1, 50), default=3, help="runs of each row (default: 3)")
+    return parser.parse_args()
+
+
+def within(kind, low, high):
+    def amount(text):
+        if not low <= kind(text) <= high:
+            raise argparse.ArgumentTypeError(f"must be from {low} to {high}")
+        return kind(text)
+
+    return amount
+
+
+@contextmanager
+def scratch_folder():
+    # Not the system's temporary folder: that may be in memory, where a durable commit costs nothing.
+    BENCH_DIR.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="run-", dir=BENCH_DIR) as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def upstream():
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [sys.executable, "-m", "tests.bench.upstream", str(port)]
+    with scratch_folder() as folder, running(command, folder / "upstream.log", f"{url}/calls", cwd=ROOT):
+        yield url
+
+
+def take_turn(gateway, upstream_url, report, options):
+    """Starts a gateway afresh, measures every row and stops it, so that no idle one shares the core."""
+    rows = [row for row in report.rows if applies(gateway, row)]
+    timing = {"seconds": options.seconds, "warmup": options.warmup}
+    with scratch_folder() as folder, ExitStack() as stack:
+        try:
+            with cores.pinned(cores.GATEWAY_CORE):
+                endpoint = stack.enter_context(gateway.serving(upstream_url, folder))
+        except FAILURES as error:
+            print(f"  {gateway.name}: {error}", file=sys.stderr)
+            for row in rows:
+                report.fail(gateway, row, error)
+            return
+        for row in rows:
+            try:
+                run = measure(gateway, endpoint, row, upstream_url, folder, **timing)
+            except FAILURES as error:
+                report.fail(gateway, row, error)
+                outcome = f"failed: {error}{log_tails(folder)}"
+            else:
+                report.add(gateway, row, run)
+                cpu = number(run.cpu_seconds / run.completed * 1e6)
+                outcome = f"{number(row.figure(run))} ({run.completed} calls, {cpu} µs of CPU each)"
+            print(f"  {gateway.name}: {row.title}: {outcome}", file=sys.stderr)
+
+
+def log_tails(folder):
+    return "".join(f"\n{log.name}: {log.read_text(errors='replace')[-2000:]}" for log in folder.glob("*.log"))
+
+
+def main():
+    options = parse_options()
+    if not shutil.which("wrk"):
+        raise BenchError("The benchmark needs wrk on PATH. On Debian or Ubuntu: apt-get install wrk")
+    if len(cores.AVAILABLE) < 2:
+        raise BenchError("The benchmark needs two cores: one for the gateway and one for the load.")
+    gateways = [gateway for name, gateway in GATEWAYS.items() if name in options.only]
+    versions = [gateway.install() for gateway in gateways]
+    if {Portkey.name, LiteLLM.name} & set(options.only):
+        confine_to_loopback()
+
+    report = Report(gateways, [row for name, row in ROWS.items() if name in options.rows])
+    with cores.pinned(cores.LOAD_CORE), upstream() as upstream_url:
+        for index in range(options.rounds):
+            print(f"Round {index + 1} of {options.rounds}", file=sys.stderr)
+            first = index % len(gateways)
+            for gateway in gateways[first:] + gateways[:first]:
+                take_turn(gateway, upstream_url, report, options)
+    print(report.markdown(versions, options))
+    return "\n".join(report.problems()) or 0
+
+
+if __name__ == "__main__":
+    # These unwind as Ctrl-C does, which stops the servers and removes their data.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
+    try:
+        sys.exit(main())
+    except FAILURES as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,43 @@
+"""What the benchmark needs from anything that it measures."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    headers: dict = field(default_factory=dict)
+
+
+class Gateway:
+    name: str
+    title: str
+
+    def install(self):
+        """Fetch what is missing, while the network is still there, and describe the version."""
+        raise NotImplementedError
+
+    def serving(self, upstream_url, folder):
+        """A context manager that runs the gateway and gives its Endpoint."""
+        raise NotImplementedError
+
+    def finish(self, run):
+        """Wait for the work that a run left behind, and move the run's end to match."""
+
+    def audit(self, run):
+        """Check, off the clock, what a run should have produced."""
+
+
+class NoGateway(Gateway):
+    """The load goes straight to the upstream, which shows the most that the two can do on their core."""
+
+    name = "upstream"
+    title = "Upstream alone"
+
+    def install(self):
+        return ""
+
+    @contextmanager
+    def serving(self, upstream_url, folder):
+        yield Endpoint(f"{upstream_url}/v1/chat/completions")

@@ -1,0 +1,94 @@
+"""Turns runs into a Markdown table and a verdict."""
+
+import re
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+from tests.bench.countersign import Countersign
+from tests.bench.gateway import NoGateway
+from tests.bench.peers import LiteLLM, Portkey
+from tests.bench.rows import cpu_microseconds_per_chunk
+
+DISTURBED = 0.1
+
+
+class Report:
+    def __init__(self, gateways, rows):
+        self.gateways, self.rows = gateways, rows
+        self.runs = defaultdict(list)
+        # A failure in any round voids the cell.
+        self.failures = {}
+
+    def add(self, gateway, row, run):
+        self.runs[gateway.name, row.name].append(run)
+
+    def fail(self, gateway, row, error):
+        self.failures.setdefault((gateway.name, row.name), " ".join(str(error).split()))
+
+    def markdown(self, versions, options):
+        ours = [gateway for gateway in self.gateways if isinstance(gateway, Countersign)]
+        peers = [gateway for gateway in self.gateways if isinstance(gateway, Portkey | LiteLLM)]
+        pairs = [(one, peer) for one in ours for peer in peers]
+        head = ["Work", "Connections", *(gateway.title for gateway in self.gateways)]
+        head += [f"{one.title} ÷ {peer.title}" for one, peer in pairs]
+        table = [head, ["---", *["---:"] * (len(head) - 1)]]
+        for row in self.rows:
+            cells = [self._cell(gateway, row) for gateway in self.gateways]
+            ratios = [self._ratio(one, peer, row) for one, peer in pairs]
+            ratio_cells = [f"{ratio:#.3g}".rstrip(".") if ratio else "n/a" for ratio in ratios]
+            table.append([row.title, str(row.connections), *cells, *ratio_cells])
+        notes = [
+            f"Median (lowest to highest). Rounds: {options.rounds}, "
+            f"of {options.seconds:g} s after {options.warmup:g} s of warm-up.",
+            f"One core for each gateway: {_cpu_model()}.",
+            *(f"{version}." for version in versions if version),
+            *(f"{gateway} failed {row}: {reason}" for (gateway, row), reason in self.failures.items()),
+            *self._disturbance_notes(),
+        ]
+        return "\n".join([*(f"| {' | '.join(line)} |" for line in table), "", *(f"- {n}" for n in notes)])
+
+    def problems(self):
+        """Why the benchmark should exit non-zero. A peer's failure matters only where it voids a target."""
+        for gateway, row in self.failures:
+            if gateway not in (Portkey.name, LiteLLM.name):
+                yield f"{gateway} failed {row}."
+        if {Countersign.name, Portkey.name} <= {gateway.name for gateway in self.gateways}:
+            for row in filter(lambda row: row.must_match_portkey, self.rows):
+                ratio = self._ratio(Countersign, Portkey, row)
+                if ratio is None:
+                    yield f"Countersign could not be compared with Portkey on {row.name}."
+                elif ratio < 1:
+                    yield f"Countersign is below Portkey on {row.name}: {ratio:.3f} of its rate."
+
+    def _figures(self, gateway, row):
+        key = gateway.name, row.name
+        return [] if key in self.failures else [row.figure(run) for run in self.runs[key]]
+
+    def _cell(self, gateway, row):
+        if not (figures := self._figures(gateway, row)):
+            return "failed" if applies(gateway, row) else "n/a"
+        spread = f" ({number(min(figures))} to {number(max(figures))})" if len(figures) > 1 else ""
+        return number(statistics.median(figures)) + spread
+
+    def _ratio(self, gateway, peer, row):
+        ours, theirs = self._figures(gateway, row), self._figures(peer, row)
+        return statistics.median(ours) / statistics.median(theirs) if ours and theirs else None
+
+    def _disturbance_notes(self):
+        worst = max((run.disturbance for runs in self.runs.values() for run in runs), default=0)
+        if worst > DISTURBED:
+            yield f"**Not a quiet machine:** other programs took up to {worst:.0%} of the measured core."
+
+
+def applies(gateway, row):
+    return not (isinstance(gateway, NoGateway) and row.figure is cpu_microseconds_per_chunk)
+
+
+def number(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _cpu_model():
+    found = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return found[1] if found else "unknown CPU"
