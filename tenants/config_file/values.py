@@ -63,7 +63,7 @@ class Value:
                 hints += message
         for key in required:
             if key in pairs and not self[key].is_given:
-                self[key].mistake("This needs a value. If you mean the word null, put it in quotes.")
+                self[key].mistake("This needs a value. To use null as a name, put it in quotes.")
             # A misspelt key is one mistake, not two.
             elif key not in pairs and f'Did you mean "{key}"' not in hints:
                 self.mistake(f'Add "{key}", which is required.')

@@ -4,6 +4,7 @@ Scalars stay text, so that the field decides what `no`, `1.10` or `0123` means. 
 the parser's events because PyYAML's own composer bounds neither nesting nor what aliases expand to.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -26,9 +27,17 @@ _QUOTE_PATTERNS = 'Put a name that starts with * in quotes, such as "*".'
 # By the start of what the parser was doing or found.
 _SYNTAX_HINTS = {
     "while scanning an alias": _QUOTE_PATTERNS,
-    "while scanning for the next token": "Indent with spaces, not tabs. Quote a value that starts with @ or %.",
+    "while scanning for the next token": "Put a value that starts with a symbol in quotes.",
     "while scanning a quoted scalar": "Close the quotes.",
     "while parsing a flow": "Check the commas and the closing bracket.",
+    "while increasing": f"Nest no more than {MAX_DEPTH} levels deep.",
+}
+# By what stands on the line at fault or the one before it, which the parser's own words do not reveal.
+_LINE_HINTS = {
+    rb"^ *\t": "Indent with spaces, not tabs.",
+    rb"\xc2\xa0": "Replace the no-break space, which comes from pasting, with an ordinary one.",
+    rb"^```": "Remove the Markdown fence.",
+    rb"^\s*//": "Start a comment with #.",
 }
 _USUAL_HINT = "Check the indentation, and that a space follows each colon and dash."
 
@@ -48,7 +57,7 @@ def parse(source: bytes) -> Node:
     try:
         return _Builder(yaml.parse(source, Loader=yaml.CSafeLoader)).document()
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error) from None
+        raise _syntax_error(error, source) from None
     except yaml.reader.ReaderError as error:
         lines = source[: error.position].split(b"\n")
         message = f"This is not text: {error.reason}. Save the file as UTF-8."
@@ -130,16 +139,21 @@ def _mapping(children: Iterator[Node]) -> dict[str, tuple[Node, Node]]:
     return pairs
 
 
-def _syntax_error(error: yaml.MarkedYAMLError) -> InvalidConfig:
+def _syntax_error(error: yaml.MarkedYAMLError, source: bytes) -> InvalidConfig:
     # Never str(error), which can quote the line, and a line can hold a secret.
     mark = error.problem_mark
     assert mark is not None
     context = error.context or ""
-    hint = next((hint for start, hint in _SYNTAX_HINTS.items() if context.startswith(start)), _USUAL_HINT)
+    lines = source.splitlines()[max(mark.line - 1, 0) : mark.line + 1]
+    hints = [
+        *(hint for sign, hint in _LINE_HINTS.items() if any(re.search(sign, line) for line in lines)),
+        *(hint for start, hint in _SYNTAX_HINTS.items() if context.startswith(start)),
+        _USUAL_HINT,
+    ]
     if error.context_mark and error.context_mark.line != mark.line:
         context += f" that starts on line {error.context_mark.line + 1}"
     problem = f"{error.problem} {context}".strip()
-    return _invalid(mark.line + 1, mark.column + 1, f"This is not valid YAML: {problem}. {hint}")
+    return _invalid(mark.line + 1, mark.column + 1, f"This is not valid YAML: {problem}. {hints[0]}")
 
 
 def _at(event: Any, message: str) -> InvalidConfig:

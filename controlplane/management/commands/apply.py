@@ -8,12 +8,15 @@ from django.core.management.base import CommandError, CommandParser
 
 from controlplane.bootstrap import prepare_database
 from controlplane.management.base import CountersignCommand
+from controlplane.private_addresses import is_plainly_refused
 from tenants.config_file.applying import Outcome, apply_config
 from tenants.config_file.difference import describe_change
 from tenants.config_file.findings import MAX_MISTAKES, InvalidConfig
 from tenants.config_file.reading import Config, read_config
 from tenants.config_file.yaml_tree import MAX_BYTES
+from tenants.models import AddressAllowance, Tenant
 from tenants.roles import COMMAND_LINE
+from tenants.validators import host_and_port
 
 UNLISTED_SHOWN = 5
 
@@ -40,6 +43,7 @@ class Command(CountersignCommand):
             for mistake in error.mistakes:
                 self.stderr.write(mistake.render(file_name))
             raise CommandError(f"{_count_mistakes(len(error.mistakes))}. Nothing was changed.") from None
+        _warn_of_private_addresses(config)
         for warning in sorted(config.findings.warnings):
             self.warn(warning.render(file_name))
         self._print_difference(config, outcome, dry_run)
@@ -71,6 +75,17 @@ def _read(file: str) -> bytes:
             return stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise CommandError(f"Cannot read {file}: {error.strerror}.") from None
+
+
+def _warn_of_private_addresses(config: Config) -> None:
+    tenant = Tenant.objects.filter(slug=config.tenant).first()
+    allowed = set(AddressAllowance.of(tenant).values_list("host", "port")) if tenant else set()
+    for backend in config.backends.entries:
+        if is_plainly_refused(backend.url) and host_and_port(backend.url) not in allowed:
+            backend.source["url"].warn(
+                "Calls to this private address will be refused. Add it to COUNTERSIGN_PRIVATE_NETWORKS "
+                "where the server runs, or add an address allowance in the admin."
+            )
 
 
 def _count_mistakes(count: int) -> str:

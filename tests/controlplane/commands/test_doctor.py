@@ -1,0 +1,111 @@
+from ipaddress import ip_network
+
+import pytest
+from django.db import connection
+from django.db.migrations.recorder import MigrationRecorder
+
+from controlplane import environment
+from tenants.models import SigningKey
+
+CONFIG = """
+tenant: acme
+backends:
+  - {{name: llm, kind: openai, url: "{url}", api_key_env: PROVIDER_KEY}}
+  - {{name: tools, kind: mcp, url: "{url}"}}
+models:
+  - {{name: gpt-4o-mini, targets: [{{backend: llm}}]}}
+  - {{name: "*", targets: [{{backend: llm}}]}}
+"""
+
+
+@pytest.fixture
+def doctor(run, model_server, settings, monkeypatch):
+    """Runs `doctor` on a healthy tenant, and returns its failing lines beside the result."""
+    settings.COUNTERSIGN_PRIVATE_NETWORKS = [ip_network("127.0.0.0/8")]
+    monkeypatch.setenv("PROVIDER_KEY", "sk-hunter2")
+    run("apply", "-", stdin=CONFIG.format(url=model_server.url))
+
+    def doctor():
+        result = run("doctor")
+        result.failures = [line for line in result.out.splitlines() if line.startswith("FAIL")]
+        assert bool(result.error) == bool(result.failures)
+        assert "hunter2" not in str(result)
+        return result
+
+    return doctor
+
+
+def test_a_healthy_installation_passes_and_only_model_backends_are_asked(doctor, model_server):
+    result = doctor()
+    assert result.failures == []
+    assert "ok   acme keys: decrypt and sign" in result.out
+    assert "ok   acme prices" in result.out
+    assert model_server.requests == [("/v1/models", "Bearer sk-hunter2")]
+
+
+def test_a_refused_key_fails_without_the_providers_echo_of_it(doctor, model_server):
+    model_server.status, model_server.listing = 401, {"error": "Incorrect API key: sk-hunter2"}
+    [failure] = doctor().failures
+    assert "acme backend llm: GET /models answered 401. Check the key" in failure
+
+
+def test_backends_are_reached_through_the_address_guard(doctor, model_server, settings):
+    settings.COUNTERSIGN_PRIVATE_NETWORKS = []
+    [failure] = doctor().failures
+    assert "COUNTERSIGN_PRIVATE_NETWORKS" in failure
+    assert model_server.requests == []
+
+
+def test_a_model_with_no_known_price_is_a_warning(doctor, run):
+    run("apply", "-", stdin="tenant: acme\nmodels: [{name: own, targets: [{backend: llm, model: own-7b}]}]")
+    result = doctor()
+    assert "warn acme model own: No known price for own-7b at llm" in result.out
+    assert result.failures == []
+
+
+def test_a_wrong_master_key_fails(doctor, settings):
+    settings.COUNTERSIGN_MASTER_KEY = "another key, " * 4
+    [failure] = doctor().failures
+    assert "acme keys: The master key does not open" in failure
+
+
+def test_a_signing_key_that_is_not_the_published_one_fails(doctor):
+    key = SigningKey.unscoped.get(purpose="receipt")
+    key.set_seed(bytes(32))
+    key.save()
+    [failure] = doctor().failures
+    assert "No receipt key signs as published" in failure
+
+
+@pytest.mark.parametrize(("name", "mode"), [("master.key", 0o600), ("", 0o700)])
+def test_secrets_that_others_can_read_fail(doctor, name, mode):
+    path = environment.data_dir() / name
+    path.chmod(mode | 0o044)
+    try:
+        [failure] = doctor().failures
+    finally:
+        path.chmod(mode)
+    assert f"chmod {mode:o} {path}" in failure
+
+
+def test_a_pending_migration_fails_and_is_left_pending(doctor):
+    MigrationRecorder(connection).migration_qs.filter(app="gateway").delete()
+    [failure] = doctor().failures
+    assert "countersign migrate" in failure
+
+
+def test_a_database_from_a_newer_release_fails(doctor):
+    MigrationRecorder(connection).record_applied("tenants", "9999_later")
+    [failure] = doctor().failures
+    assert "newer release" in failure
+
+
+def test_services_that_are_down_fail_without_their_passwords(installation, closed_port):
+    address = f"user:hunter2@127.0.0.1:{closed_port}"
+    result = installation.run(
+        "doctor", DATABASE_URL=f"postgres://{address}/db", REDIS_URL=f"redis://{address}/0"
+    )
+    assert (result.returncode, result.stderr) == (1, "error: 2 checks failed.\n")
+    assert "FAIL database: Check DATABASE_URL" in result.stdout
+    assert "FAIL Redis: Check REDIS_URL" in result.stdout
+    assert "hunter2" not in result.stdout

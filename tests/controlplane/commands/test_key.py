@@ -1,0 +1,68 @@
+import pytest
+
+from tenants.keys import DEFAULT_SCOPES, key_hash
+from tenants.models import AgentKey, RestKey
+
+
+@pytest.fixture
+def key(run):
+    for tenant in ("acme", "other"):
+        run("apply", "-", stdin=f"tenant: {tenant}\nagents: [{{name: support-bot}}]")
+    return lambda action, *options, tenant="acme": run("key", action, "--tenant", tenant, *options)
+
+
+def stored(model, result):
+    return model.unscoped.get(hash=key_hash(result.out.removesuffix("\n").encode()))
+
+
+def test_stdout_is_the_agent_key_alone_and_scopes_add_to_the_defaults(key):
+    result = key("create", "--agent", "support-bot", "--subject", "customer-7", "--scope", "session:content")
+    row = stored(AgentKey, result)
+    assert (row.subject, set(row.scopes)) == ("customer-7", {*DEFAULT_SCOPES, "session:content"})
+
+
+@pytest.mark.parametrize("role", ["owner", "admin", "auditor"])
+def test_a_rest_key_has_its_role(key, role):
+    assert stored(RestKey, key("create", "--role", role)).role == role
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--agent", "suport-bot"], 'Did you mean "support-bot"?'),
+        (
+            ["--agent", "support-bot", "--scope", "sesion:content"],
+            '--scope: There is no scope "sesion:content"',
+        ),
+        (["--agent", "support-bot", "--subject", "a\nb"], "--subject: Use no control characters."),
+        (["--role", "admin", "--subject", "s"], "go with --agent"),
+        (["--role", "admin", "--agent", "support-bot"], "not allowed with"),
+        ([], "--agent --role is required"),
+    ],
+)
+def test_a_wrong_request_makes_no_key(key, options, message):
+    result = key("create", *options)
+    assert message in result.error
+    assert (result.out, AgentKey.unscoped.count(), RestKey.unscoped.count()) == ("", 0, 0)
+
+
+def test_keys_are_listed_without_their_secret_and_revoked_by_id_or_by_themselves(key):
+    agent_key = key("create", "--agent", "support-bot").out.strip()
+    rest_key = key("create", "--role", "auditor").out.strip()
+    listing = key("list").out
+    assert agent_key not in listing
+    _, agent_row, rest_row = listing.splitlines()
+    assert "support-bot" in agent_row
+    assert "auditor" in rest_row
+
+    assert "is revoked" in key("revoke", agent_row.split()[0]).out
+    assert "is revoked" in key("revoke", rest_key).out
+    assert "was already revoked" in key("revoke", agent_key).out
+    assert len(key("list").out.splitlines()) == 1
+
+
+def test_another_tenants_key_is_as_missing(key):
+    created = key("create", "--agent", "support-bot", tenant="other")
+    for name in (created.out.strip(), f"agent-{stored(AgentKey, created).pk}", "agent-" + "9" * 30):
+        assert key("revoke", name).error.startswith("There is no such key.")
+    assert stored(AgentKey, created).retired_at is None
