@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from django.conf import settings
+from django.db import connection
 
 from controlplane import environment
 from controlplane.doctor.results import Result, Status
@@ -17,13 +18,16 @@ def check_installation() -> Iterator[Result]:
     yield from _check_settings()
     folder = environment.data_dir()
     if os.access(folder, os.W_OK):
-        yield _check_private("data folder", folder, "700")
+        # The files inside are private in themselves, so a folder that others can only list is no failure.
+        yield _check_private("data folder", folder, 0o700, tolerating=0o055)
     else:
         yield Result(Status.FAIL, "data folder", f"{folder} is not writable. Set COUNTERSIGN_DATA_DIR.")
     if os.environ.get("COUNTERSIGN_MASTER_KEY", "").strip():
         yield Result(Status.OK, "master key", "from COUNTERSIGN_MASTER_KEY")
     else:
-        yield _check_private("master key", folder / "master.key", "600")
+        yield _check_private("master key", folder / "master.key", 0o600)
+    if not settings.DATABASE_URL and (database := Path(connection.settings_dict["NAME"])).exists():
+        yield _check_private("database file", database, 0o600)
 
 
 def _check_settings() -> Iterator[Result]:
@@ -47,9 +51,10 @@ def _check_settings() -> Iterator[Result]:
         )
 
 
-def _check_private(subject: str, path: Path, mode: str) -> Result:
-    if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+def _check_private(subject: str, path: Path, mode: int, *, tolerating: int = 0) -> Result:
+    if exposed := path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        status = Status.FAIL if exposed & ~tolerating else Status.WARN
         return Result(
-            Status.FAIL, subject, f"Other users have access. Run: chmod {mode} {shlex.quote(str(path))}"
+            status, subject, f"Other users have access. Run: chmod {mode:o} {shlex.quote(str(path))}"
         )
     return Result(Status.OK, subject, f"{path}, private to its owner")

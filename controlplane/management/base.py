@@ -33,7 +33,13 @@ class CountersignCommand(BaseCommand):
         except WrongMasterKey as error:
             raise CommandError(str(error)) from error
         except DatabaseError as error:
-            raise CommandError(f"The database failed: {one_line(error)}") from error
+            raise CommandError(f"The database failed: {' '.join(str(error).split())}") from error
+        except UnicodeError as error:
+            raise CommandError(f"Some of the input is not valid text: {error}.") from error
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise CommandError(str(error)) from error
         return output
 
     def run_from_argv(self, argv: list[str]) -> None:
@@ -65,11 +71,7 @@ class CountersignCommand(BaseCommand):
 
 
 def find_tenant(slug: str) -> Tenant:
-    if slug.isascii() and (tenant := Tenant.objects.filter(slug=slug).first()):
+    if tenant := Tenant.objects.filter(slug=slug).first():
         return tenant
     hint = suggestion(slug, Tenant.objects.values_list("slug", flat=True))
     raise CommandError(f'There is no tenant "{slug}". {hint}')
-
-
-def one_line(error: Exception) -> str:
-    return " ".join(str(error).split())

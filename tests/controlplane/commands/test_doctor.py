@@ -1,4 +1,5 @@
 from ipaddress import ip_network
+from pathlib import Path
 
 import pytest
 from django.db import connection
@@ -22,6 +23,9 @@ models:
 def doctor(run, model_server, settings, monkeypatch):
     """Runs `doctor` on a healthy tenant, and returns its failing lines beside the result."""
     settings.COUNTERSIGN_PRIVATE_NETWORKS = [ip_network("127.0.0.0/8")]
+    if connection.vendor == "sqlite":
+        # The test runner made this file, without the command line's umask.
+        Path(connection.settings_dict["NAME"]).chmod(0o600)
     monkeypatch.setenv("PROVIDER_KEY", "sk-hunter2")
     run("apply", "-", stdin=CONFIG.format(url=model_server.url))
 
@@ -77,15 +81,22 @@ def test_a_signing_key_that_is_not_the_published_one_fails(doctor):
     assert "No receipt key signs as published" in failure
 
 
-@pytest.mark.parametrize(("name", "mode"), [("master.key", 0o600), ("", 0o700)])
-def test_secrets_that_others_can_read_fail(doctor, name, mode):
+@pytest.mark.parametrize(
+    ("name", "mode", "line"),
+    [
+        ("master.key", 0o644, "FAIL master key: Other users have access. Run: chmod 600"),
+        ("", 0o777, "FAIL data folder: Other users have access. Run: chmod 700"),
+        ("", 0o755, "warn data folder: Other users have access. Run: chmod 700"),
+    ],
+)
+def test_access_for_other_users_is_reported(doctor, name, mode, line):
     path = environment.data_dir() / name
-    path.chmod(mode | 0o044)
+    private = path.stat().st_mode
+    path.chmod(mode)
     try:
-        [failure] = doctor().failures
+        assert f"{line} {path}" in doctor().out
     finally:
-        path.chmod(mode)
-    assert f"chmod {mode:o} {path}" in failure
+        path.chmod(private)
 
 
 def test_a_pending_migration_fails_and_is_left_pending(doctor):

@@ -35,6 +35,7 @@ def test_a_rest_key_has_its_role(key, role):
             '--scope: There is no scope "sesion:content"',
         ),
         (["--agent", "support-bot", "--subject", "a\nb"], "--subject: Use no control characters."),
+        (["--agent", "\udcff"], "not valid text"),
         (["--role", "admin", "--subject", "s"], "go with --agent"),
         (["--role", "admin", "--agent", "support-bot"], "not allowed with"),
         ([], "--agent --role is required"),
