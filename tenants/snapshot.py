@@ -64,8 +64,12 @@ class Snapshot:
     keys: EvidenceKeys
     principals: Mapping[str, Principal]  # by key hash
     backends: Mapping[str, Backend]
+    backend_keys: frozenset[str] = field(repr=False)
     routes: Mapping[str, Route]
     patterns: tuple[tuple[Wildcard, Route], ...]  # the most specific first
+
+    def all_routes(self) -> list[Route]:
+        return [*self.routes.values(), *(route for _, route in self.patterns)]
 
     def route_for(self, model: str) -> Route | None:
         return self.routes.get(model) or next(
@@ -112,6 +116,7 @@ def load_snapshot(tenant: models.Tenant) -> Snapshot:
             for key in models.AgentKey.active(tenant).select_related("agent")
         },
         backends=backends,
+        backend_keys=frozenset(backend.api_key for backend in backends.values()),
         routes={route.name: route for route in routes if "*" not in route.name},
         patterns=tuple(sorted(patterns, key=lambda pair: -pair[0].specificity)),
     )

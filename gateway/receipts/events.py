@@ -69,6 +69,10 @@ class Link(msgspec.Struct, gc=False):
     prev: str | None
 
 
+# The link of an event that the journal has not appended yet.
+UNLINKED = (0, "", None)
+
+
 class _Event(Link, tag_field="type", omit_defaults=True):
     pass
 

@@ -20,11 +20,8 @@ def save_agent(edit: Edit, *, name: str, backends: Iterable[str] = (), allow_uns
     granted = [find_backend(edit, backend, "backends") for backend in backends]
     for backend in granted:
         if backend.kind not in TOOL_KINDS:
-            raise ValidationError(
-                {
-                    "backends": f'"{backend}" is not a tool backend. An agent may use every model without a grant.'
-                }
-            )
+            complaint = f'"{backend}" is not a tool backend. Models need no grant.'
+            raise ValidationError({"backends": complaint})
     agent.save()
     agent.backends.set(granted)
     edit.saved(agent, before)

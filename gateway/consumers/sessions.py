@@ -1,0 +1,68 @@
+"""Routes by which an agent closes its sessions and fetches their evidence."""
+
+import asyncio
+from typing import Any
+
+from gateway import threads
+from gateway.consumers.agent import AgentConsumer
+from gateway.http.exchange import JSON_TYPE, Exchange
+from gateway.identity.callers import Caller, announce_session, valid_session_name
+from gateway.journal.closing import close_session
+from gateway.journal.errors import Quarantined
+from gateway.journal.reading import find_session, stream_bundle
+from gateway.models import Receipt, Session
+from gateway.refusals import Code, Refusal
+from tenants.keys import Scope
+from tenants.snapshot import EvidenceKeys
+
+
+class CloseConsumer(AgentConsumer):
+    methods = ("POST",)
+
+    async def answer(self, exchange: Exchange, caller: Caller, **route: str) -> None:
+        caller.require(Scope.CLOSE)
+        session = await _access_session(exchange, caller, route["name"])
+        keys, pause = caller.snapshot.keys, 0.01
+        with exchange.until_client_leaves():
+            # The session's last running call, on whichever worker, signs it.
+            while not (receipt := await threads.run(_receipt_once_closed, session, keys)):
+                pause = min(pause * 2, 0.5)
+                await asyncio.sleep(pause)
+        await exchange.reply_json(receipt)
+
+
+class BundleConsumer(AgentConsumer):
+    async def answer(self, exchange: Exchange, caller: Caller, **route: str) -> None:
+        session = await _access_session(exchange, caller, route["name"])
+        if session.state == Session.State.QUARANTINED:
+            raise Quarantined(str(session.id))
+        if session.state != Session.State.CLOSED:
+            raise Refusal(
+                Code.SESSION_OPEN, "This session has no receipt yet. Close it, and let its calls end."
+            )
+        await threads.run(_receipt_once_closed, session, caller.snapshot.keys)
+        await exchange.start(200, [JSON_TYPE])
+        with exchange.until_client_leaves():
+            async for chunk in stream_bundle(session, content=Scope.CONTENT in caller.principal.scopes):
+                await exchange.write(chunk)
+        await exchange.finish()
+
+
+async def _access_session(exchange: Exchange, caller: Caller, name: str) -> Session:
+    """Another principal's session answers exactly as a missing one."""
+    announce_session(exchange, name=valid_session_name(name))
+    session = await threads.read(find_session, caller.snapshot.keys, caller.principal, name)
+    if session is None:
+        raise Refusal(Code.SESSION_NOT_FOUND, "You have no session of this name or id.")
+    announce_session(exchange, str(session.id), session.name)
+    return session
+
+
+def _receipt_once_closed(session: Session, keys: EvidenceKeys) -> dict[str, Any] | None:
+    close_session(session, keys)
+    if session.state != Session.State.CLOSED:
+        return None
+    try:
+        return session.receipt.envelope()
+    except Receipt.DoesNotExist:
+        raise Quarantined(str(session.id)) from None

@@ -1,0 +1,141 @@
+"""One HTTP request and its reply, over ASGI."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from types import TracebackType
+from typing import Any
+
+import msgspec
+
+Header = tuple[bytes, bytes]
+Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+Send = Callable[[dict[str, Any]], Awaitable[None]]
+
+JSON_TYPE = (b"content-type", b"application/json")
+# The dashboard shares this origin, so nothing that is relayed may ever render as a page.
+_INERT = (
+    (b"x-content-type-options", b"nosniff"),
+    (b"content-security-policy", b"sandbox; default-src 'none'"),
+    (b"cache-control", b"no-store"),
+)
+# Watching for a disconnect takes a task, which a call that ends sooner than this is spared.
+_WATCH_AFTER_SECONDS = 0.05
+# A client that takes nothing for this long, or at most twice as long, is treated as gone.
+STALL_SECONDS = 120
+
+
+class ClientLeft(Exception):
+    pass
+
+
+class Exchange:
+    __slots__ = (
+        "_interruptible",
+        "_receive",
+        "_send",
+        "_sending",
+        "_watcher",
+        "client_left",
+        "finished",
+        "headers",
+        "raw_headers",
+        "reply_headers",
+        "started",
+    )
+
+    def __init__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
+        self.raw_headers: list[Header] = scope["headers"]
+        self.headers = dict(self.raw_headers)
+        # Added to whatever reply is sent.
+        self.reply_headers: tuple[Header, ...] = ()
+        self.started = self.finished = self.client_left = False
+        self._receive, self._send = receive, send
+        self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._interruptible: asyncio.Task[Any] | None = None
+        self._sending: object = None
+
+    def is_repeated(self, name: bytes) -> bool:
+        return (
+            len(self.headers) != len(self.raw_headers) and sum(key == name for key, _ in self.raw_headers) > 1
+        )
+
+    async def receive_body(self, limit: int) -> bytes | None:
+        """The whole body, or None as soon as it passes the limit."""
+        parts: list[bytes] = []
+        size = 0
+        while True:
+            message = await self._receive()
+            if message["type"] != "http.request":
+                raise ClientLeft
+            parts.append(message.get("body", b""))
+            size += len(parts[-1])
+            if size > limit:
+                return None
+            if not message.get("more_body"):
+                return b"".join(parts)
+
+    async def reply(self, status: int, body: bytes, headers: Iterable[Header] = (JSON_TYPE,)) -> None:
+        await self.start(status, (*headers, (b"content-length", b"%d" % len(body))))
+        await self.finish(body)
+
+    async def reply_json(self, document: Any) -> None:
+        await self.reply(200, msgspec.json.encode(document))
+
+    async def start(self, status: int, headers: Iterable[Header]) -> None:
+        self.started = True
+        await self._send(
+            {
+                "type": "http.response.start",
+                "status": status,
+                "headers": (*headers, *self.reply_headers, *_INERT),
+            }
+        )
+
+    async def write(self, chunk: bytes) -> None:
+        """Returns once the client's connection has room, which is what slows the upstream down."""
+        self._sending = message = {"type": "http.response.body", "body": chunk, "more_body": True}
+        await self._send(message)
+        self._sending = None
+
+    async def finish(self, chunk: bytes = b"") -> None:
+        self.finished = True
+        await self._send({"type": "http.response.body", "body": chunk})
+
+    def until_client_leaves(self) -> "Exchange":
+        """A `with` block that is interrupted, with ClientLeft, when the client disconnects or stalls."""
+        return self
+
+    def __enter__(self) -> None:
+        if self.client_left:
+            raise ClientLeft
+        self._interruptible = asyncio.current_task()
+        if self._watcher is None:
+            self._watcher = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._start_watching)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        task, self._interruptible = self._interruptible, None
+        if self.client_left and task and task.uncancel() == 0 and kind is asyncio.CancelledError:
+            raise ClientLeft from None
+
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+
+    def _start_watching(self) -> None:
+        self._watcher = asyncio.create_task(self._watch())
+
+    async def _watch(self) -> None:
+        while True:
+            sending = self._sending
+            try:
+                async with asyncio.timeout(STALL_SECONDS):
+                    if (await self._receive())["type"] == "http.disconnect":
+                        break
+            except TimeoutError:
+                if sending is not None and sending is self._sending:
+                    break
+        self.client_left = True
+        if self._interruptible:
+            self._interruptible.cancel()

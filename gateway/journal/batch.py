@@ -1,0 +1,251 @@
+"""One transaction of the journal: read what its entries need, apply them in memory, write the result.
+
+Sessions are the only rows locked, and a locked one is skipped, never waited for. Every other row
+changes only under its session's lock.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from django.db import connections, transaction
+
+from gateway import metrics
+from gateway.journal import heads
+from gateway.journal.content import Piece
+from gateway.journal.errors import Busy, JournalError, Quarantined
+from gateway.journal.heads import CLOSED, CLOSING, QUARANTINED, Head, LockedSession
+from gateway.journal.sql import Row, Sql
+from gateway.receipts import dsse
+from gateway.receipts.chain import BrokenChain, ChainReader
+from gateway.receipts.events import UNLINKED, SessionClosed, encode_event
+from gateway.receipts.receipt import PAYLOAD_TYPE, Totals
+from tenants.snapshot import EvidenceKeys
+
+logger = logging.getLogger(__name__)
+
+# Checking a longer chain inside a batch would hold up other calls; `closing.finish` checks it outside.
+MAX_EVENTS_CHECKED_IN_BATCH = 500
+
+
+class Placed(NamedTuple):
+    """Where an entry went."""
+
+    session_id: str
+    session_name: str
+
+
+class OpenCall(NamedTuple):
+    id: str
+    session_id: str
+    lease_id: str | None
+    attempt: int
+    started_seq: int
+
+
+@dataclass(slots=True)
+class Needs:
+    """What a batch must read before its entries can be applied."""
+
+    sessions: dict[str, EvidenceKeys] = field(default_factory=dict)
+    names: dict[str, EvidenceKeys] = field(default_factory=dict)
+    tenants: set[int] = field(default_factory=set)
+    calls: set[str] = field(default_factory=set)
+
+
+class Entry(Protocol):
+    def declare(self, needs: Needs) -> None: ...
+
+    def apply(self, batch: "Batch") -> Placed:
+        """Change the batch, or raise a JournalError."""
+
+
+def append(entries: Sequence[Entry], lease_id: str | None = None) -> list[Placed | JournalError]:
+    """Commit entries in one transaction, and return each one's result."""
+    connection = connections["default"]
+    results: list[Placed | JournalError] = []
+    with transaction.atomic(), connection.wrap_database_errors:
+        batch = Batch(Sql(connection), lease_id, entries)
+        for entry in entries:
+            try:
+                results.append(entry.apply(batch))
+            except JournalError as error:
+                results.append(error.with_traceback(None))
+        batch.sign_finished_sessions()
+        batch.write()
+    batch.report()
+    return results
+
+
+class Batch:
+    def __init__(self, sql: Sql, lease_id: str | None, entries: Sequence[Entry]) -> None:
+        self.sql = sql
+        self.lease_id = lease_id
+        self._stamp = sql.begin(lease_id).isoformat(" ", "microseconds").removesuffix("+00:00")
+        self.time = self._stamp.replace(" ", "T") + "Z"
+        # Long chains that were checked before this transaction, by session id.
+        self.checked_chains: dict[str, ChainReader] = {}
+        self._changed_calls: dict[str, OpenCall | None] = {}
+        self._pieces: dict[tuple[str, str], bytes] = {}
+        self._receipts: list[Row] = []
+
+        needs = Needs()
+        for entry in entries:
+            entry.declare(needs)
+        self._read_versions(needs)
+        self._lock_sessions(needs)
+        self._calls = {
+            row[0]: OpenCall(*row)
+            for row in sql.select_each(
+                f"SELECT {', '.join(OpenCall._fields)} FROM gateway_opencall WHERE id IN ({{}})", needs.calls
+            )
+        }
+
+    def _read_versions(self, needs: Needs) -> None:
+        self.versions = dict(
+            self.sql.select_each(
+                "SELECT id, config_version FROM tenants_tenant WHERE id IN ({})", needs.tenants
+            )
+        )
+        self.lease_is_live = bool(
+            needs.tenants
+            and self.sql.select(
+                "SELECT 1 FROM gateway_lease WHERE id = ? AND expires_at > ?", (self.lease_id, self._stamp)
+            )
+        )
+
+    def _lock_sessions(self, needs: Needs) -> None:
+        newest = self.sql.select_each(
+            "WITH wanted(key) AS (VALUES {}) SELECT key, (SELECT id FROM gateway_session"
+            " WHERE name_key = key AND name_key > '' ORDER BY generation DESC LIMIT 1) FROM wanted",
+            needs.names,
+            placeholder="(?)",
+        )
+        self._newest: dict[str, str] = {key: session_id for key, session_id in newest if session_id}
+        wanted = needs.sessions | {session_id: needs.names[key] for key, session_id in self._newest.items()}
+        rows = self.sql.select_each(f"{heads.SELECT_SESSIONS} {self.sql.lock_unless_taken}", wanted)
+        self._sessions = {row[0]: LockedSession.from_row(wanted[row[0]], row) for row in rows}
+        skipped = wanted.keys() - self._sessions.keys()
+        self._busy = {
+            row[0] for row in self.sql.select_each("SELECT id FROM gateway_session WHERE id IN ({})", skipped)
+        }
+
+    def session(self, session_id: str) -> LockedSession:
+        if session_id in self._busy:
+            raise Busy
+        session = self._sessions.get(session_id)
+        if session is None or session.head.state == QUARANTINED:
+            raise Quarantined(session_id)
+        return session
+
+    def newest_named(self, name_key: str) -> LockedSession | None:
+        session_id = self._newest.get(name_key)
+        return self.session(session_id) if session_id else None
+
+    def add_session(self, keys: EvidenceKeys, head: Head) -> LockedSession:
+        session = self._sessions[head.id] = LockedSession(keys, head, Totals())
+        if head.name_key:
+            self._newest[head.name_key] = head.id
+        return session
+
+    def store(self, session: LockedSession, piece: Piece) -> str:
+        digest = session.digest(piece.fingerprint)
+        self._pieces[session.head.id, digest] = piece.data
+        return digest
+
+    def call(self, call_id: str) -> OpenCall | None:
+        return self._changed_calls.get(call_id, self._calls.get(call_id))
+
+    def set_call(self, call_id: str, call: OpenCall | None) -> None:
+        self._changed_calls[call_id] = call
+
+    def sign_finished_sessions(self) -> None:
+        """Sign each closing session whose last call has ended, if its whole chain holds."""
+        finished = [
+            session
+            for session in self._sessions.values()
+            if session.head.state == CLOSING and session.head.running_calls == 0
+        ]
+        short = {s.head.id: s for s in finished if s.head.event_count <= MAX_EVENTS_CHECKED_IN_BATCH}
+        stored: dict[str, list[bytes]] = defaultdict(list)
+        for session_id, text in self.sql.select_each(
+            "SELECT session_id, text FROM gateway_event WHERE session_id IN ({}) ORDER BY session_id, seq",
+            [key for key, session in short.items() if session.head.event_count > len(session.new_events)],
+        ):
+            stored[session_id].append(text.encode() if isinstance(text, str) else b"")
+        for session in finished:
+            if session.head.id in short:
+                self._sign(session, ChainReader(), stored[session.head.id] + session.new_events)
+            elif chain := self.checked_chains.get(session.head.id):
+                self._sign(session, chain, session.new_events)
+
+    def _sign(self, session: LockedSession, chain: ChainReader, unread: list[bytes]) -> None:
+        head, keys = session.head, session.keys
+        try:
+            for text in unread:
+                chain.add(text)
+            intact = chain.head == head.head
+        except BrokenChain:
+            intact = False
+        if not intact:
+            session.quarantine()
+            return
+        closed = SessionClosed(*UNLINKED, head.stop_reason)
+        session.append(closed, self.time)
+        head.state, head.histories = CLOSED, b""
+        receipt = chain.tally.payload(closed, head.head)
+        payload = encode_event(receipt)
+        signature = dsse.sign(PAYLOAD_TYPE, payload, keys.receipt_seed)
+        self._receipts.append(
+            (head.id, head.tenant_id, self._stamp, receipt.complete, payload, keys.receipt_kid, signature)
+        )
+
+    def write(self) -> None:
+        sql = self.sql
+        # In one order everywhere, so that two workers that open the same names cannot deadlock.
+        changed = sorted((s for s in self._sessions.values() if s.changed), key=lambda s: s.head.name_key)
+        sql.insert(heads.UPSERT_SESSIONS, [session.to_row(self._stamp) for session in changed])
+        sql.insert(
+            "INSERT INTO gateway_event (session_id, seq, text) VALUES {}",
+            [
+                (session.head.id, seq, text.decode())
+                for session in changed
+                for seq, text in enumerate(
+                    session.new_events, session.head.event_count - len(session.new_events)
+                )
+            ],
+        )
+        sql.insert(
+            "INSERT INTO gateway_piece (session_id, digest, data) VALUES {} ON CONFLICT DO NOTHING",
+            [(*key, data) for key, data in self._pieces.items()],
+        )
+        sql.insert(
+            f"INSERT INTO gateway_opencall ({', '.join(OpenCall._fields)}) VALUES {{}}"
+            " ON CONFLICT (id) DO UPDATE SET lease_id = excluded.lease_id, attempt = excluded.attempt,"
+            " started_seq = excluded.started_seq",
+            [call for call in self._changed_calls.values() if call],
+        )
+        sql.delete_each(
+            "DELETE FROM gateway_opencall WHERE id IN ({})",
+            [call_id for call_id, call in self._changed_calls.items() if call is None],
+        )
+        sql.insert(
+            "INSERT INTO gateway_receipt (session_id, tenant_id, issued_at, complete, payload, kid,"
+            " signature) VALUES {}",
+            self._receipts,
+        )
+
+    def report(self) -> None:
+        """Count and announce what was committed."""
+        if self._receipts:
+            metrics.RECEIPTS.inc(len(self._receipts))
+        for session in self._sessions.values():
+            if session.changed and session.head.state == QUARANTINED:
+                metrics.QUARANTINES.inc()
+                logger.critical(
+                    "Session %s of tenant %s is quarantined: its stored evidence was altered.",
+                    session.head.id,
+                    session.keys.tenant,
+                )

@@ -1,0 +1,83 @@
+"""Ends sessions: on request, when idle, and those whose chain was too long to sign inside a batch."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import timedelta
+
+from django.conf import settings
+
+from gateway.journal.batch import MAX_EVENTS_CHECKED_IN_BATCH, append
+from gateway.journal.entries import Close
+from gateway.journal.errors import Busy, Quarantined
+from gateway.journal.leases import database_now
+from gateway.journal.reading import event_pages
+from gateway.models import Session
+from gateway.receipts.chain import BrokenChain, ChainReader
+from gateway.receipts.events import StopReason
+from tenants.models import Tenant
+from tenants.snapshot import EvidenceKeys, load_evidence_keys
+
+BATCH_SESSIONS = 100
+_LOCK_TRIES = 200
+
+
+def evidence_keys(tenant_ids: Iterable[int]) -> dict[int, EvidenceKeys]:
+    return {tenant.pk: load_evidence_keys(tenant) for tenant in Tenant.objects.filter(pk__in=set(tenant_ids))}
+
+
+def close_session(session: Session, keys: EvidenceKeys | None = None) -> None:
+    """Stop a session taking calls, and sign it unless some are still running. Refreshes `session`."""
+    keys = keys or load_evidence_keys(session.tenant)
+    if session.state != Session.State.CLOSED or not hasattr(session, "receipt"):
+        _append_patiently(Close(keys, str(session.id), StopReason.REQUESTED))
+        session.refresh_from_db()
+    if session.state == Session.State.CLOSING and not session.running_calls:
+        _append_patiently(_finishing_entry(session, keys))
+        session.refresh_from_db()
+    if session.state == Session.State.QUARANTINED:
+        raise Quarantined(str(session.id))
+
+
+def close_idle_sessions() -> int:
+    """Close one batch of idle sessions, and return how many were taken."""
+    cutoff = database_now() - timedelta(seconds=settings.COUNTERSIGN_IDLE_SECONDS)
+    idle = Session.unscoped.filter(state=Session.State.OPEN, active_at__lt=cutoff, running_calls=0)
+    found = list(idle.order_by("active_at").values_list("id", "tenant_id", "event_count")[:BATCH_SESSIONS])
+    if not found:
+        return 0
+    keys = evidence_keys(tenant_id for _, tenant_id, _ in found)
+    results = append([Close(keys[tenant], str(id_), StopReason.IDLE, count) for id_, tenant, count in found])
+    return sum(not isinstance(result, Busy) for result in results)
+
+
+def sign_finished_sessions() -> int:
+    """Sign one batch of closing sessions that have no running call, and return how many were taken."""
+    finished = Session.unscoped.filter(state=Session.State.CLOSING, running_calls=0)
+    found = list(finished.order_by("id")[:BATCH_SESSIONS])
+    keys = evidence_keys(session.tenant_id for session in found)
+    return sum(
+        not isinstance(append([_finishing_entry(session, keys[session.tenant_id])])[0], Busy)
+        for session in found
+    )
+
+
+def _finishing_entry(session: Session, keys: EvidenceKeys) -> Close:
+    """Nothing is appended to such a session any more, so a long chain can be read without a lock."""
+    chain = None
+    if session.event_count > MAX_EVENTS_CHECKED_IN_BATCH:
+        chain = ChainReader()
+        # A broken chain stops short of the head, for which the batch quarantines the session.
+        with suppress(BrokenChain):
+            for page in event_pages(session.id):
+                for text in page:
+                    chain.add(str(text).encode())
+    return Close(keys, str(session.id), StopReason.REQUESTED, session.event_count, chain)
+
+
+def _append_patiently(entry: Close) -> None:
+    for _ in range(_LOCK_TRIES):
+        if not isinstance(append([entry])[0], Busy):
+            return
+        time.sleep(0.02)
+    raise Busy

@@ -1,0 +1,87 @@
+"""Turns prompts and replies into the pieces that are stored: JSON, with credentials redacted."""
+
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from gateway.policy.detectors import CredentialScanner
+from gateway.receipts.content import fingerprint
+
+_encode_json = msgspec.json.Encoder().encode
+
+
+class Piece(NamedTuple):
+    data: bytes
+    fingerprint: bytes
+
+
+class _RecentlyClean:
+    """Pieces found free of credentials, so that a history that is resent is not scanned again."""
+
+    GENERATION = 100_000
+
+    def __init__(self) -> None:
+        self._young: set[bytes] = set()
+        self._old: set[bytes] = set()
+
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._young or key in self._old
+
+    def update(self, keys: Sequence[bytes]) -> None:
+        if len(self._young) > self.GENERATION:
+            self._old, self._young = self._young, set()
+        self._young.update(keys)
+
+
+_recently_clean = _RecentlyClean()
+
+
+@lru_cache(maxsize=256)
+def scanner_for(known_secrets: frozenset[str]) -> CredentialScanner:
+    return CredentialScanner(known_secrets)
+
+
+def plain_piece(value: Any) -> Piece:
+    try:
+        data = _encode_json(value)
+    except UnicodeEncodeError:
+        # Some upstreams send half a surrogate pair, which only an escape can carry.
+        data = json.dumps(value, separators=(",", ":")).encode()
+    return Piece(data, fingerprint(data))
+
+
+def redacted_pieces(
+    values: Sequence[Any], scanner: CredentialScanner, memory_scope: bytes = b""
+) -> list[Piece]:
+    """One piece for each value. Within a `memory_scope`, a clean piece is scanned only once."""
+    pieces = [plain_piece(value) for value in values]
+    unscanned = pieces
+    if memory_scope:
+        unscanned = [piece for piece in pieces if memory_scope + piece.fingerprint not in _recently_clean]
+    suspect: set[bytes] = set()
+    if scanner.finds_any(b"\n".join([piece.data for piece in unscanned])):
+        suspect = {piece.fingerprint for piece in unscanned if scanner.finds_any(piece.data)}
+    if memory_scope:
+        _recently_clean.update([memory_scope + key for _, key in pieces if key not in suspect])
+    if not suspect:
+        return pieces
+    return [
+        plain_piece(_redact(value, scanner)) if piece.fingerprint in suspect else piece
+        for value, piece in zip(values, pieces, strict=True)
+    ]
+
+
+def _redact(value: Any, scanner: CredentialScanner, name: str = "") -> Any:
+    if isinstance(value, str):
+        # Scanned with its field's name in front, which is what marks {"password": "…"} as a secret.
+        label = f"{name}: "
+        labelled = scanner.redact(label + value)
+        return labelled[len(label) :] if labelled.startswith(label) else scanner.redact(value)
+    if isinstance(value, list):
+        return [_redact(item, scanner) for item in value]
+    if isinstance(value, dict):
+        return {scanner.redact(key): _redact(item, scanner, key) for key, item in value.items()}
+    return value

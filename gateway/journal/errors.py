@@ -1,0 +1,29 @@
+"""Why the journal did not take an entry."""
+
+
+class JournalError(Exception):
+    pass
+
+
+class Stale(JournalError):
+    """The tenant's configuration changed after the decision was made."""
+
+
+class Busy(JournalError):
+    """Another transaction holds the session. The entry can be tried again."""
+
+
+class Quarantined(JournalError):
+    """The session's stored evidence failed its check, so nothing more is added to it or signed."""
+
+    def __init__(self, session_id: str) -> None:
+        super().__init__(f"Session {session_id} is quarantined: its stored evidence was altered.")
+        self.session_id = session_id
+
+
+class Unavailable(JournalError):
+    """The database cannot take the entry now."""
+
+
+class Overloaded(Unavailable):
+    """Too much is already waiting for the database."""

@@ -1,0 +1,109 @@
+"""A session's row, as one transaction holds it."""
+
+import hmac
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+from gateway.journal.sql import Row
+from gateway.receipts import content
+from gateway.receipts.chain import event_hash
+from gateway.receipts.events import Event, encode_event
+from gateway.receipts.receipt import Totals
+from tenants.snapshot import EvidenceKeys, Principal
+
+OPEN, CLOSING, CLOSED, QUARANTINED = "open", "closing", "closed", "quarantined"
+_MAX_BIGINT = 2**63 - 1
+
+_pack = msgspec.msgpack.Encoder().encode
+
+
+class Head(msgspec.Struct, gc=False):
+    """The columns that the session's MAC covers."""
+
+    id: str
+    tenant_id: int
+    agent_id: int
+    subject_key: str
+    name: str
+    name_key: str
+    generation: int
+    previous_id: str | None
+    secret: bytes
+    state: str = OPEN
+    stop_reason: str = ""
+    running_calls: int = 0
+    event_count: int = 0
+    head: str = ""
+    histories: bytes = b""
+
+
+_HEAD_COLUMNS = Head.__struct_fields__
+_READ_COLUMNS = (*_HEAD_COLUMNS, *Totals.__struct_fields__, "head_mac")
+_CHANGING_COLUMNS = (*_READ_COLUMNS[_READ_COLUMNS.index("state") :], "active_at")
+
+SELECT_SESSIONS = f"SELECT {', '.join(_READ_COLUMNS)} FROM gateway_session WHERE id IN ({{}})"
+UPSERT_SESSIONS = (
+    f"INSERT INTO gateway_session ({', '.join(_READ_COLUMNS)}, active_at, opened_at) VALUES {{}}"
+    f" ON CONFLICT (id) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _CHANGING_COLUMNS)}"
+)
+
+
+def name_key(keys: EvidenceKeys, principal: Principal, name: str) -> str:
+    """Identifies a name within its principal, so that names never collide or reveal each other."""
+    owned_name = f"{principal.agent_id} {principal.subject_key} {name}".encode()
+    return blake2b(owned_name, key=keys.journal_key, person=b"session name", digest_size=20).hexdigest()
+
+
+class LockedSession:
+    __slots__ = ("changed", "head", "keys", "new_events", "totals")
+
+    def __init__(self, keys: EvidenceKeys, head: Head, totals: Totals) -> None:
+        self.keys = keys
+        self.head = head
+        self.totals = totals
+        self.new_events: list[bytes] = []
+        self.changed = False
+
+    @classmethod
+    def from_row(cls, keys: EvidenceKeys, row: Row) -> "LockedSession":
+        split = len(_HEAD_COLUMNS)
+        session = cls(keys, Head(*row[:split]), Totals(*row[split:-1]))
+        if session.head.state != QUARANTINED and not session._has_mac(row[-1]):
+            session.quarantine()
+        return session
+
+    def to_row(self, now: str) -> Row:
+        self.totals.cost_usd_nanos = min(self.totals.cost_usd_nanos, _MAX_BIGINT)
+        astuple = msgspec.structs.astuple
+        return (*astuple(self.head), *astuple(self.totals), self._mac(), now, now)
+
+    def append(self, event: Event, time: str) -> None:
+        head = self.head
+        event.seq, event.time, event.prev = head.event_count, time, head.head or None
+        text = encode_event(event)
+        self.new_events.append(text)
+        head.event_count += 1
+        head.head = event_hash(text)
+        self.totals.add(event)
+        self.changed = True
+
+    def digest(self, fingerprint: bytes) -> str:
+        return content.digest(content.salt_for(self.head.secret, fingerprint), fingerprint)
+
+    def begin_closing(self, stop_reason: str) -> None:
+        if self.head.state == OPEN:
+            self.head.state, self.head.stop_reason = CLOSING, stop_reason
+            self.changed = True
+
+    def quarantine(self) -> None:
+        self.head.state, self.head.running_calls = QUARANTINED, 0
+        self.changed = True
+
+    def _has_mac(self, stored: Any) -> bool:
+        return isinstance(stored, bytes) and hmac.compare_digest(stored, self._mac())
+
+    def _mac(self) -> bytes:
+        covered = _pack(msgspec.structs.astuple(self.head))
+        return blake2b(covered, key=self.keys.journal_key, person=b"session head", digest_size=24).digest()

@@ -1,0 +1,110 @@
+"""Reads a session's evidence. Callers have already looked the session up within its tenant."""
+
+from collections.abc import AsyncIterator, Collection, Iterator
+from uuid import UUID
+
+import msgspec
+from django.db.models.functions import Length
+
+from gateway import threads
+from gateway.journal import heads
+from gateway.models import Event, Piece, Receipt, Session
+from gateway.receipts import content as digests
+from gateway.receipts import events
+from tenants.snapshot import EvidenceKeys, Principal
+
+_PAGE_ROWS = 500
+_PAGE_BYTES = 4 * 1024**2
+
+
+def find_session(keys: EvidenceKeys, principal: Principal, name_or_id: str) -> Session | None:
+    """The principal's session with this id, or else its newest of this name."""
+    own = Session.of(keys.tenant_id).filter(agent=principal.agent_id, subject_key=principal.subject_key)
+    try:
+        by_id = own.filter(id=UUID(name_or_id)).first()
+    except ValueError:
+        by_id = None
+    name_key = heads.name_key(keys, principal, name_or_id)
+    # The second condition lets the database use the partial index.
+    return by_id or own.filter(name_key=name_key, name_key__gt="").order_by("-generation").first()
+
+
+def read_events(session: Session, start: int = 0, limit: int | None = None) -> list[events.Event]:
+    rows = Event.unscoped.filter(session=session, seq__gte=start).order_by("seq")[:limit]
+    return [events.decode_event(text) for text in rows.values_list("text", flat=True)]
+
+
+def read_pieces(session: Session, wanted: Collection[str]) -> dict[str, bytes]:
+    names = list(wanted)
+    return {
+        digest: bytes(data)
+        for start in range(0, len(names), _PAGE_ROWS)
+        for digest, data in Piece.unscoped.filter(
+            session=session, digest__in=names[start : start + _PAGE_ROWS]
+        ).values_list("digest", "data")
+    }
+
+
+def event_pages(session_id: UUID | str) -> Iterator[list[str]]:
+    """The events' exact texts, in short queries."""
+    rows = Event.unscoped.filter(session=session_id).order_by("seq").values_list("seq", "text")
+    last = -1
+    while page := list(rows.filter(seq__gt=last)[:_PAGE_ROWS]):
+        yield [text for _, text in page]
+        last = page[-1][0]
+        if len(page) < _PAGE_ROWS:
+            return
+
+
+def iter_bundle(session: Session, *, content: bool) -> Iterator[bytes]:
+    """A closed session's bundle, in parts, so that its size does not decide the memory used."""
+    encode = msgspec.json.encode
+    receipt = Receipt.of(session.tenant_id).get(session=session)
+    yield b'{"receipt":%b,"events":[' % encode(receipt.envelope())
+    for number, texts in enumerate(event_pages(session.id)):
+        yield (b",\n" if number else b"\n") + b",\n".join(map(encode, texts))
+    yield b"\n]"
+    if content:
+        yield b',"content":{'
+        for number, pieces in enumerate(_piece_pages(session)):
+            members = (
+                b'"%b":%b' % (name.encode(), _disclosed(session, data)) for name, data in pieces.items()
+            )
+            yield (b",\n" if number else b"\n") + b",\n".join(members)
+        yield b"\n}"
+    yield b"}\n"
+
+
+async def stream_bundle(session: Session, *, content: bool) -> AsyncIterator[bytes]:
+    parts = iter_bundle(session, content=content)
+    while chunk := await threads.run(_next_chunk, parts, repeatable=False):
+        yield chunk
+
+
+def _next_chunk(parts: Iterator[bytes]) -> bytes:
+    chunk = bytearray()
+    for part in parts:
+        chunk += part
+        if len(chunk) >= 256 * 1024:
+            break
+    return bytes(chunk)
+
+
+def _disclosed(session: Session, data: bytes) -> bytes:
+    salt = digests.salt_for(bytes(session.secret), digests.fingerprint(data))
+    return msgspec.json.encode({"salt": salt.hex(), "text": data.decode(errors="replace")})
+
+
+def _piece_pages(session: Session) -> Iterator[dict[str, bytes]]:
+    sizes = Piece.unscoped.filter(session=session).order_by("digest").values_list("digest", Length("data"))
+    last = ""
+    while listed := list(sizes.filter(digest__gt=last)[:_PAGE_ROWS]):
+        last = listed[-1][0]
+        page: list[str] = []
+        total = 0
+        for digest, size in listed:
+            page.append(digest)
+            total += size
+            if total >= _PAGE_BYTES or digest == last:
+                yield read_pieces(session, page)
+                page, total = [], 0

@@ -1,0 +1,95 @@
+"""The few statements that the journal runs, for SQLite and PostgreSQL alike.
+
+They go straight to the driver, many rows at a time: the ORM would cost more than the rest of a call,
+and each statement has to win the GIL back from the event loop.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import chain, count
+from typing import Any
+
+from django.conf import settings
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+Row = tuple[Any, ...]
+
+# Few distinct sizes keep the driver's cache of prepared statements small.
+_BIG_CHUNK, _SMALL_CHUNK = 512, 64
+
+
+class Sql:
+    """Runs statements inside the connection's current transaction. Templates use ? for a parameter."""
+
+    def __init__(self, connection: BaseDatabaseWrapper) -> None:
+        self._postgres = connection.vendor == "postgresql"
+        self._cursor = _postgres_cursor(connection) if self._postgres else connection.connection.cursor()
+        # SQLite's immediate transactions already exclude every other writer.
+        self.lock_unless_taken = "FOR UPDATE SKIP LOCKED" if self._postgres else ""
+
+    def begin(self, lease_id: str | None) -> datetime:
+        """Bound how long this transaction can wait or idle, and return the database's time."""
+        if not self._postgres:
+            return datetime.now(UTC)
+        lease_ms = settings.COUNTERSIGN_LEASE_SECONDS * 1000
+        # The advisory lock waits out this worker's last commit, if its answer was lost on the way.
+        (row,) = self.select(
+            "SELECT clock_timestamp(), set_config('lock_timeout', ?, true),"
+            " set_config('idle_in_transaction_session_timeout', ?, true),"
+            " pg_advisory_xact_lock(hashtextextended(?::text, 0))",
+            (f"{lease_ms / 15:.0f}", f"{lease_ms * 2 / 3:.0f}", lease_id),
+        )
+        now: datetime = row[0]
+        return now.astimezone(UTC)
+
+    def select(self, template: str, parameters: Sequence[Any]) -> list[Row]:
+        self._cursor.execute(_statement(template, "", 0, self._postgres), parameters)
+        rows: list[Row] = self._cursor.fetchall()
+        return rows
+
+    def select_each(self, template: str, keys: Collection[Any], placeholder: str = "?") -> list[Row]:
+        """Run a query whose {} stands for the list of keys."""
+        rows: list[Row] = []
+        for chunk in _chunks(list(keys)):
+            self._cursor.execute(_statement(template, placeholder, len(chunk), self._postgres), chunk)
+            rows += self._cursor.fetchall()
+        return rows
+
+    def delete_each(self, template: str, keys: Collection[Any]) -> None:
+        for chunk in _chunks(list(keys)):
+            self._cursor.execute(_statement(template, "?", len(chunk), self._postgres), chunk)
+
+    def insert(self, template: str, rows: Sequence[Row]) -> None:
+        """Run an insert whose {} stands for the list of rows."""
+        for chunk in _chunks(rows):
+            placeholder = f"({','.join('?' * len(chunk[0]))})"
+            statement = _statement(template, placeholder, len(chunk), self._postgres)
+            self._cursor.execute(statement, list(chain.from_iterable(chunk)))
+
+
+def _postgres_cursor(connection: BaseDatabaseWrapper) -> Any:
+    # Imported here so that an embedded install does not load the driver.
+    from psycopg import RawCursor
+    from psycopg.types.string import TextLoader
+
+    cursor = RawCursor(connection.connection)
+    cursor.adapters.register_loader("uuid", TextLoader)
+    return cursor
+
+
+def _chunks(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    start = 0
+    while start < len(items):
+        size = _BIG_CHUNK if len(items) - start >= _BIG_CHUNK else _SMALL_CHUNK
+        yield items[start : start + size]
+        start += size
+
+
+@lru_cache(maxsize=2048)
+def _statement(template: str, placeholder: str, repeats: int, numbered: bool) -> str:
+    statement = template.format(",".join([placeholder] * repeats))
+    if not numbered:
+        return statement
+    first, *rest = statement.split("?")
+    return first + "".join(f"${number}{text}" for number, text in zip(count(1), rest))

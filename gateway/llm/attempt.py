@@ -1,0 +1,162 @@
+"""One try of a model call at one target: its intent, its request, and what to record of its reply."""
+
+import time
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import NoReturn
+
+import aiohttp
+from yarl import URL
+
+from gateway import outbound
+from gateway.http.crossing import headers_for_upstream, scrubber_for
+from gateway.http.exchange import Exchange
+from gateway.identity.callers import Caller
+from gateway.journal.content import Piece, redacted_pieces
+from gateway.journal.entries import Intent, Result
+from gateway.llm import estimates, pricing
+from gateway.llm.codec import Dialect
+from gateway.llm.relay import Relay, UpstreamError
+from gateway.llm.view import Reply, Request, Tokens
+from gateway.pipeline import Ending
+from gateway.policy.detectors import CredentialScanner
+from gateway.receipts.content import fingerprint
+from gateway.receipts.events import UNLINKED, CallFinished, CallStarted, Failure, Outcome, Rates
+from gateway.refusals import Code, Refusal
+from tenants.snapshot import Route, Target
+
+_parse_url = lru_cache(maxsize=4096)(URL)
+
+
+@dataclass(frozen=True, slots=True)
+class Parsed:
+    dialect: Dialect
+    body: bytes
+    request: Request
+    messages: list[Piece]
+    other_pieces: dict[str, Piece]
+    scanner: CredentialScanner
+
+
+class ModelAttempt:
+    def __init__(
+        self,
+        client: aiohttp.ClientSession,
+        exchange: Exchange,
+        caller: Caller,
+        parsed: Parsed,
+        route: Route,
+        target: Target,
+    ) -> None:
+        self._client, self._exchange, self._caller, self._parsed = client, exchange, caller, parsed
+        self._route, self._backend = route, target.backend
+        self._model = target.model or parsed.request.model
+        self._relay: Relay | None = None
+
+    def intent(self, call_id: str, number: int) -> Intent:
+        parsed, request = self._parsed, self._parsed.request
+        self._body, changes = parsed.dialect.upstream_body(parsed.body, request, self._backend, self._model)
+        hold = estimates.hold(request)
+        self._started = CallStarted(
+            *UNLINKED,
+            call=call_id,
+            attempt=number,
+            config_version=self._caller.snapshot.version,
+            key=self._caller.principal.key_id,
+            kind="model",
+            dialect=parsed.dialect.name,
+            model=request.model,
+            stream=request.stream,
+            route=self._route.name,
+            backend=self._backend.name,
+            upstream_model=self._model,
+            hold=pricing.charge(hold, self._rates(hold, self._model, None), estimated=True),
+            sent="",
+            changes=changes,
+        )
+        return Intent(self._started, parsed.messages, parsed.other_pieces, fingerprint(self._body))
+
+    async def forward(self) -> Ending:
+        exchange, parsed = self._exchange, self._parsed
+        url, credentials = parsed.dialect.endpoint(self._backend)
+        headers = headers_for_upstream(exchange.raw_headers, self._caller.key)
+        headers += (("Content-Type", "application/json"), *credentials.items())
+        relay = self._relay = Relay(exchange, parsed.dialect, parsed.request, scrubber_for(self._backend))
+        try:
+            async with self._client.post(
+                _parse_url(url), data=self._body, headers=headers, allow_redirects=False
+            ) as response:
+                await relay.run(response)
+        except UpstreamError as error:
+            outcome = Outcome.CUT if exchange.started else Outcome.FAILED
+            result = self._result(
+                outcome, Failure(Code.UPSTREAM_ERROR.value, "The upstream answered with an error.")
+            )
+            result.pieces["error"] = redacted_pieces([error.document], parsed.scanner)[0]
+            return Ending(result, relay.deliver, error.may_pass and not exchange.started)
+        except Refusal as refusal:
+            return self._failure(
+                Outcome.FAILED if refusal.code is Code.UPSTREAM_REDIRECT else Outcome.CUT, refusal
+            )
+        except (aiohttp.ClientError, TimeoutError) as error:
+            return self._failure(*self._explain(error))
+        return Ending(self._result(Outcome.COMPLETED), relay.deliver)
+
+    def interrupted(self, outcome: Outcome) -> Result:
+        return self._result(outcome if self._relay else Outcome.NOT_SENT)
+
+    def _explain(self, error: Exception) -> tuple[Outcome, Refusal]:
+        backend = f'The backend "{self._backend.name}"'
+        if reason := outbound.why_unreachable(error):
+            code = (
+                Code.ADDRESS_NOT_ALLOWED if reason == outbound.ADDRESS_REFUSED else Code.UPSTREAM_UNREACHABLE
+            )
+            return Outcome.NOT_SENT, Refusal(code, f"{backend} cannot be reached: {reason}.")
+        if isinstance(error, TimeoutError):
+            return Outcome.CUT, Refusal(Code.UPSTREAM_TIMEOUT, f"{backend} was silent for too long.")
+        return Outcome.CUT, Refusal(Code.UPSTREAM_CUT, f"{backend} broke off before its reply was whole.")
+
+    def _failure(self, outcome: Outcome, refusal: Refusal) -> Ending:
+        result = self._result(outcome, Failure(refusal.code.value, refusal.message))
+        return Ending(result, partial(_raise, refusal), may_fall_back=not self._exchange.started)
+
+    def _result(self, outcome: Outcome, error: Failure | None = None) -> Result:
+        event = CallFinished(*UNLINKED, self._started.call, self._started.attempt, outcome, None, error=error)
+        relay = self._relay
+        if relay is None or outcome is Outcome.NOT_SENT:
+            return Result(event)
+        reply = relay.reply()
+        event.status, event.changes, event.reply_model = relay.status, sorted(relay.changes), reply.model
+        event.duration_ms = round((time.monotonic() - relay.sent_at) * 1000)
+        event.stop_reasons, event.native_stop_reasons = (
+            [stop.value for stop in reply.stops],
+            reply.native_stops,
+        )
+        # Providers do not bill a request that they turned down, unless they say so.
+        if outcome is not Outcome.FAILED or reply.tokens:
+            self._charge(event, reply, relay)
+        pieces = (
+            {"reply": redacted_pieces([reply.document], self._parsed.scanner)[0]} if reply.messages else {}
+        )
+        return Result(event, pieces, relay.received.digest() if relay.status else None)
+
+    def _charge(self, event: CallFinished, reply: Reply, relay: Relay) -> None:
+        reported = reply.tokens if relay.is_whole or event.outcome is Outcome.FAILED else None
+        tokens = (
+            estimates.used(self._parsed.request, reply, relay.silent_seconds)
+            if reported is None
+            else reported
+        )
+        # The reply names the model that really answered, where the request may name an alias or a deployment.
+        event.rates = self._rates(tokens, reply.model or self._model, reply.service_tier) or self._rates(
+            tokens, self._model, reply.service_tier
+        )
+        event.usage = pricing.charge(tokens, event.rates, estimated=reported is None)
+
+    def _rates(self, tokens: Tokens, model: str, service_tier: str | None) -> Rates | None:
+        all_input = tokens.input + tokens.cached_input + tokens.cache_write
+        return pricing.rates_for(self._route.price, self._backend.url, model, all_input, service_tier)
+
+
+async def _raise(refusal: Refusal) -> NoReturn:
+    raise refusal

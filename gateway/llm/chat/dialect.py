@@ -1,0 +1,47 @@
+"""OpenAI's Chat Completions, and the many servers that imitate it."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from gateway.llm.chat import replies, requests
+from gateway.llm.chat.stream import ChatStreamReader
+from gateway.llm.view import Request
+from gateway.refusals import Refusal
+from tenants.snapshot import Backend
+
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class ChatDialect:
+    name = "openai-chat"
+
+    read_request = staticmethod(requests.read_request)
+    upstream_body = staticmethod(requests.upstream_body)
+    read_message = staticmethod(replies.read_message)
+    read_reply = staticmethod(replies.read_reply)
+    is_error = staticmethod(replies.is_error)
+
+    def stream_reader(self, request: Request) -> ChatStreamReader:
+        return ChatStreamReader(request.choices, hide_usage=not requests.wants_stream_usage(request))
+
+    def endpoint(self, backend: Backend) -> tuple[str, Mapping[str, str]]:
+        headers = {"Authorization": f"Bearer {backend.api_key}"} if backend.api_key else {}
+        return f"{backend.url.rstrip('/')}/chat/completions", headers
+
+    def error_body(self, refusal: Refusal) -> bytes:
+        status = refusal.code.status
+        kind = "server_error" if status >= 500 else _ERROR_TYPES.get(status, "invalid_request_error")
+        return msgspec.json.encode(
+            {
+                "error": {
+                    "message": refusal.message,
+                    "type": kind,
+                    "param": refusal.parameter,
+                    "code": refusal.code,
+                }
+            }
+        )
+
+    def error_frame(self, refusal: Refusal) -> bytes:
+        return b"data: %b\n\n" % self.error_body(refusal)

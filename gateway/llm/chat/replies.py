@@ -1,0 +1,110 @@
+"""Reads Chat messages and replies. Servers differ, so a field of the wrong type reads as absent."""
+
+from typing import Any
+
+from gateway.llm.limits import MAX_CHOICES, MAX_MODEL_NAME, MAX_TOKENS
+from gateway.llm.view import Message, Reply, Stop, Tokens, ToolCall
+
+_STOPS = {
+    "stop": Stop.END,
+    "eos": Stop.END,
+    "length": Stop.LENGTH,
+    "model_length": Stop.LENGTH,
+    "tool_calls": Stop.TOOL_USE,
+    "function_call": Stop.TOOL_USE,
+    "content_filter": Stop.CONTENT_FILTER,
+}
+_TEXT_PARTS = ("text", "refusal", "thinking")
+
+
+def as_object(value: Any) -> dict[str, Any]:
+    return value if type(value) is dict else {}
+
+
+def as_objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if type(item) is dict] if type(value) is list else []
+
+
+def as_text(value: Any) -> str:
+    return value if type(value) is str else ""
+
+
+def read_message(message: Any) -> Message:
+    fields = as_object(message)
+    parts = as_objects(fields.get("content"))
+    calls = as_objects(fields.get("tool_calls"))
+    if legacy_call := as_object(fields.get("function_call")):
+        calls.append({"function": legacy_call})
+    return Message(
+        role=as_text(fields.get("role")),
+        text=_text_of(fields.get("content")) + as_text(fields.get("refusal")),
+        reasoning=as_text(fields.get("reasoning_content") or fields.get("reasoning"))
+        + "".join([_text_of(part.get("thinking")) for part in parts]),
+        tool_calls=tuple(map(_tool_call, calls)),
+        answers=as_text(fields.get("tool_call_id")),
+        attachments=tuple(
+            [as_text(part.get("type")) for part in parts if part.get("type") not in _TEXT_PARTS]
+        ),
+    )
+
+
+def read_reply(document: Any) -> Reply:
+    fields = as_object(document)
+    reply = Reply(
+        fields,
+        tokens=read_usage(fields.get("usage")),
+        model=_label(fields.get("model"), MAX_MODEL_NAME) or None,
+        service_tier=_label(fields.get("service_tier"), 32) or None,
+    )
+    for choice in as_objects(fields.get("choices"))[:MAX_CHOICES]:
+        message = read_message(choice.get("message"))
+        reply.messages.append(message)
+        if native := _label(choice.get("finish_reason"), 64):
+            stop = _STOPS.get(native, Stop.OTHER)
+            reply.native_stops.append(native)
+            reply.stops.append(Stop.TOOL_USE if stop is Stop.END and message.tool_calls else stop)
+    return reply
+
+
+def read_usage(usage: Any) -> Tokens | None:
+    fields = as_object(usage)
+    prompt, output = _count(fields.get("prompt_tokens")), _count(fields.get("completion_tokens"))
+    if prompt is None or output is None:
+        return None
+    details = as_object(fields.get("prompt_tokens_details"))
+    cached = min(
+        _count(details.get("cached_tokens")) or _count(fields.get("prompt_cache_hit_tokens")) or 0, prompt
+    )
+    written = min(_count(details.get("cache_write_tokens")) or 0, prompt - cached)
+    # Some providers bill reasoning as output but count it only in the total.
+    output = max(output, (_count(fields.get("total_tokens")) or 0) - prompt)
+    return Tokens(prompt - cached - written, cached, written, output)
+
+
+def is_error(document: Any) -> bool:
+    return type(document) is dict and bool(document.get("error") or document.get("object") == "error")
+
+
+def _text_of(content: Any) -> str:
+    if type(content) is str:
+        return content
+    return "".join([as_text(part.get("text") or part.get("refusal")) for part in as_objects(content)])
+
+
+def _tool_call(call: dict[str, Any]) -> ToolCall:
+    tool = as_object(call.get("function") or call.get("custom"))
+    return ToolCall(
+        as_text(call.get("id")),
+        as_text(tool.get("name")),
+        as_text(tool.get("arguments") or tool.get("input")),
+    )
+
+
+def _label(value: Any, limit: int) -> str:
+    """A short name from the upstream that is fit to go into an event."""
+    text = as_text(value)
+    return text if len(text) <= limit and text.isprintable() else ""
+
+
+def _count(value: Any) -> int | None:
+    return int(value) if type(value) in (int, float) and 0 <= value <= MAX_TOKENS else None

@@ -1,0 +1,96 @@
+"""Chat Completions requests. Only the fields that the gateway acts on are checked; the rest pass through."""
+
+from functools import lru_cache
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from gateway.llm import estimates
+from gateway.llm.limits import MAX_CHOICES, MAX_MESSAGES, MAX_MODEL_NAME, MAX_TOKENS
+from gateway.llm.view import Request
+from gateway.refusals import Code, Refusal
+from tenants.snapshot import Backend
+
+# These report stream usage unasked, and refuse the option that asks for it.
+_HOSTS_WITHOUT_STREAM_OPTIONS = {"api.mistral.ai"}
+_ATTACHMENT_FIELDS = {"image_url": "url", "input_audio": "data", "file": "file_data", "video_url": "url"}
+
+_split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def read_request(document: dict[str, Any], size: int) -> Request:
+    model, messages = document.get("model"), document.get("messages")
+    if not isinstance(model, str) or not 0 < len(model) <= MAX_MODEL_NAME or not model.isprintable():
+        raise _invalid("model", f"a name of 1 to {MAX_MODEL_NAME} characters")
+    if not isinstance(messages, list) or not 0 < len(messages) <= MAX_MESSAGES:
+        raise _invalid("messages", f"a list of 1 to {MAX_MESSAGES:,} messages")
+    if not isinstance(document.get("stream"), bool | None):
+        raise _invalid("stream", "true or false")
+    if not isinstance(document.get("stream_options"), dict | None):
+        raise _invalid("stream_options", "an object")
+    # Local servers take -1 for no limit.
+    limits = [_integer(document, name, -1, MAX_TOKENS) for name in ("max_completion_tokens", "max_tokens")]
+    attachments = _attachment_sizes(messages)
+    return Request(
+        model=model,
+        stream=bool(document.get("stream")),
+        choices=_integer(document, "n", 1, MAX_CHOICES) or 1,
+        output_limit=max((limit for limit in limits if limit and limit > 0), default=None),
+        estimated_input_tokens=estimates.input_tokens(size - sum(attachments), len(attachments)),
+        messages=messages,
+        tools=document.get("tools"),
+        parameters={name: value for name, value in document.items() if name not in ("messages", "tools")},
+    )
+
+
+def wants_stream_usage(request: Request) -> bool:
+    return (request.parameters.get("stream_options") or {}).get("include_usage") is True
+
+
+def upstream_body(body: bytes, request: Request, backend: Backend, model: str) -> tuple[bytes, list[str]]:
+    replaced: dict[str, Any] = {}
+    changes = []
+    if model != request.model:
+        replaced["model"] = model
+        changes.append("model")
+    if request.stream and not wants_stream_usage(request) and _takes_stream_options(backend.url):
+        replaced["stream_options"] = (request.parameters.get("stream_options") or {}) | {
+            "include_usage": True
+        }
+        changes.append("stream_options.include_usage")
+    # Every other field keeps its bytes.
+    return (_encode(_split_fields(body) | replaced) if replaced else body), changes
+
+
+@lru_cache(maxsize=4096)
+def _takes_stream_options(url: str) -> bool:
+    return urlsplit(url).hostname not in _HOSTS_WITHOUT_STREAM_OPTIONS
+
+
+def _attachment_sizes(messages: list[Any]) -> list[int]:
+    sizes = []
+    for message in messages:
+        if type(message) is not dict:
+            raise _invalid("messages", "a list of objects")
+        if type(parts := message.get("content")) is list:
+            for part in parts:
+                if type(part) is dict and (field := _ATTACHMENT_FIELDS.get(kind := str(part.get("type")))):
+                    holder = part.get(kind)
+                    data = holder.get(field) if isinstance(holder, dict) else holder
+                    sizes.append(len(data) if isinstance(data, str) else 0)
+    return sizes
+
+
+def _integer(document: dict[str, Any], name: str, least: int, most: int) -> int | None:
+    value = document.get(name)
+    if value is None:
+        return None
+    if type(value) not in (int, float) or not least <= value <= most or value != int(value):
+        raise _invalid(name, f"a whole number from {least} to {most:,}")
+    return int(value)
+
+
+def _invalid(name: str, expected: str) -> Refusal:
+    return Refusal(Code.INVALID_REQUEST, f'"{name}" must be {expected}.', parameter=name)

@@ -1,0 +1,59 @@
+"""What a dialect's codec provides. Codecs do no I/O."""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import Any, Protocol
+
+from gateway.http.sse import Frame
+from gateway.llm.view import Message, Reply, Request
+from gateway.refusals import Refusal
+from tenants.snapshot import Backend
+
+
+class Verdict(Enum):
+    """What the relay does with one frame of a stream."""
+
+    KEEP_ALIVE = auto()  # carries no event
+    RELAY = auto()
+    LAST_OUTPUT = auto()  # after this the reply looks whole, so it waits for the settlement
+    TRAILER = auto()  # follows the last output, and waits with it
+    HIDE = auto()  # the gateway asked for it, and the client did not
+    END = auto()
+    ERROR = auto()
+
+
+class StreamReader(Protocol):
+    @property
+    def finished(self) -> bool:
+        """The upstream has said that the reply is whole."""
+
+    def read(self, frame: Frame) -> Verdict:
+        """Raises a Refusal if the upstream goes past a limit."""
+
+    def reply(self) -> Reply: ...
+
+
+class Dialect(Protocol):
+    name: str
+
+    def read_request(self, document: dict[str, Any], size: int) -> Request: ...
+
+    def read_message(self, message: Any) -> Message: ...
+
+    def read_reply(self, document: Any) -> Reply: ...
+
+    def is_error(self, document: Any) -> bool: ...
+
+    def stream_reader(self, request: Request) -> StreamReader: ...
+
+    def endpoint(self, backend: Backend) -> tuple[str, Mapping[str, str]]:
+        """The URL to call, and the headers that carry the backend's key."""
+
+    def upstream_body(
+        self, body: bytes, request: Request, backend: Backend, model: str
+    ) -> tuple[bytes, list[str]]:
+        """The bytes to send, and the name of each change made to the caller's."""
+
+    def error_body(self, refusal: Refusal) -> bytes: ...
+
+    def error_frame(self, refusal: Refusal) -> bytes: ...

@@ -1,0 +1,231 @@
+"""Carries an upstream's reply to the client, all but its end, which `deliver` sends once it is settled."""
+
+import json
+import time
+from hashlib import sha256
+from typing import Any
+
+import aiohttp
+
+from gateway.http.body import is_nested_deeper_than
+from gateway.http.crossing import Scrubber
+from gateway.http.exchange import JSON_TYPE, Exchange, Header
+from gateway.http.sse import MAX_FRAME_BYTES, Frame, FrameTooLarge, SseParser
+from gateway.llm.codec import Dialect, StreamReader, Verdict
+from gateway.llm.limits import MAX_ERROR_BYTES, MAX_REPLY_BYTES, MAX_STREAM_BYTES, MAX_TOOL_CALLS
+from gateway.llm.view import Reply, Request
+from gateway.refusals import Code, Refusal
+
+# Keep-alives are held this long, so that an early failure can still be a real HTTP error.
+HOLD_KEEP_ALIVES_SECONDS = 10
+MAX_REPLY_NESTING = 100
+
+_STREAM_HEADERS = ((b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no"))
+_TEXT_TYPE = (b"content-type", b"text/plain; charset=utf-8")
+_UPSTREAM_ERROR_HEADER = (b"x-countersign-error", Code.UPSTREAM_ERROR.encode())
+
+
+class UpstreamError(Exception):
+    """The upstream's own error, which the client gets as it was sent."""
+
+    def __init__(self, status: int, document: Any) -> None:
+        self.document = document
+        # The request itself is not at fault, so another target might take it.
+        self.may_pass = status in (408, 429) or status >= 500
+
+
+class Relay:
+    def __init__(self, exchange: Exchange, dialect: Dialect, request: Request, scrubber: Scrubber) -> None:
+        self._exchange, self._dialect, self._request, self._scrubber = exchange, dialect, request, scrubber
+        self.sent_at = time.monotonic()
+        self.status: int | None = None
+        self.received = sha256()
+        self.changes: set[str] = set()
+        self._first_event_at: float | None = None
+        self._reader: StreamReader | None = None
+        self._whole_reply: Reply | None = None
+        self._client_status = 200
+        self._headers: list[Header] = []
+        self._held = bytearray()
+
+    @property
+    def is_whole(self) -> bool:
+        return self._reader.finished if self._reader else self._whole_reply is not None
+
+    @property
+    def silent_seconds(self) -> float:
+        return (self._first_event_at or time.monotonic()) - self.sent_at
+
+    def reply(self) -> Reply:
+        return self._reader.reply() if self._reader else self._whole_reply or Reply()
+
+    async def run(self, response: aiohttp.ClientResponse) -> None:
+        """Raises UpstreamError, a Refusal, or aiohttp's errors."""
+        self.status = self._client_status = response.status
+        self._headers = self._scrubber.headers_for_agent(response.raw_headers)
+        media_type = response.headers.get("Content-Type", "").lower()
+        if response.status >= 400:
+            raise self._error(min(response.status, 599), await self._read_error(response))
+        if response.status >= 300:
+            raise Refusal(
+                Code.UPSTREAM_REDIRECT, "The upstream answered with a redirect, which is never followed."
+            )
+        if "event-stream" in media_type or (
+            self._request.stream and not media_type.startswith("application/json")
+        ):
+            await self._relay_stream(response)
+        else:
+            self._take_whole_reply(await self._read(response, MAX_REPLY_BYTES))
+
+    async def deliver(self) -> None:
+        if self._exchange.started:
+            await self._exchange.finish(bytes(self._held))
+        else:
+            await self._exchange.reply(self._client_status, bytes(self._held), self._headers)
+
+    async def _read(self, response: aiohttp.ClientResponse, limit: int) -> bytes:
+        """The body, or more than `limit` bytes of it."""
+        parts, size = [], 0
+        while size <= limit and (chunk := await response.content.readany()):
+            self.received.update(chunk)
+            parts.append(chunk)
+            size += len(chunk)
+        return b"".join(parts)
+
+    async def _read_error(self, response: aiohttp.ClientResponse) -> bytes:
+        try:
+            body = await self._read(response, MAX_ERROR_BYTES)
+        except aiohttp.ClientError:
+            body = None
+        if body is None or len(body) > MAX_ERROR_BYTES:
+            self.changes.add("error_body_replaced")
+            return self._dialect.error_body(
+                Refusal(Code.UPSTREAM_ERROR, "The upstream's error was cut off or over 1 MiB.")
+            )
+        return body
+
+    def _take_whole_reply(self, body: bytes) -> None:
+        if len(body) > MAX_REPLY_BYTES:
+            raise Refusal(Code.UPSTREAM_REPLY_TOO_LARGE, "The upstream sent a reply over 32 MiB.")
+        document = _parse_json(body)
+        reply = self._dialect.read_reply(document)
+        if self._dialect.is_error(document):
+            self._whole_reply = reply
+            raise self._error(Code.UPSTREAM_ERROR.status, body)
+        if not reply.messages and reply.tokens is None:
+            raise Refusal(
+                Code.UPSTREAM_INVALID_REPLY,
+                "The upstream's reply is not a model's answer. Check the backend's URL.",
+            )
+        self._whole_reply = reply
+        if sum([len(message.tool_calls) for message in reply.messages]) > MAX_TOOL_CALLS:
+            raise Refusal(
+                Code.UPSTREAM_REPLY_TOO_LARGE, f"The upstream sent more than {MAX_TOOL_CALLS} tool calls."
+            )
+        self._headers.append(JSON_TYPE)
+        self._held += self._scrubbed(body, self._scrubber.reply(body))
+
+    def _error(self, status: int, body: bytes) -> UpstreamError:
+        """Make an error the whole reply."""
+        body = self._scrubbed(body, self._scrubber.error(body))
+        document = _parse_json(body)
+        self._client_status, self._held = status, bytearray(body)
+        self._headers += (_TEXT_TYPE if document is None else JSON_TYPE, _UPSTREAM_ERROR_HEADER)
+        return UpstreamError(status, body.decode(errors="replace") if document is None else document)
+
+    def _scrubbed(self, before: bytes, after: bytes) -> bytes:
+        if after != before:
+            self.changes.add("upstream_secret_removed")
+        return after
+
+    async def _relay_stream(self, response: aiohttp.ClientResponse) -> None:
+        reader = self._reader = self._dialect.stream_reader(self._request)
+        parser, size, ended = SseParser(), 0, False
+        try:
+            while not ended and (chunk := await response.content.readany()):
+                self.received.update(chunk)
+                size += len(chunk)
+                if size > MAX_STREAM_BYTES or len(self._held) > MAX_FRAME_BYTES:
+                    raise Refusal(
+                        Code.UPSTREAM_REPLY_TOO_LARGE, "The upstream sent a stream that does not end."
+                    )
+                ended = await self._relay_frames(reader, parser.feed(chunk))
+        except FrameTooLarge:
+            raise Refusal(Code.UPSTREAM_REPLY_TOO_LARGE, "The upstream sent an event over 16 MiB.") from None
+        except (aiohttp.ClientError, TimeoutError):
+            if not reader.finished:
+                raise
+        if not reader.finished:
+            raise Refusal(Code.UPSTREAM_CUT, "The upstream's stream ended before its reply was whole.")
+        if not self._exchange.started:
+            await self._start_stream()
+
+    async def _relay_frames(self, reader: StreamReader, frames: list[Frame]) -> bool:
+        """Send what may be sent in one write, hold the rest, and say whether the stream has ended."""
+        held, sendable = self._held, 0
+        try:
+            for frame in frames:
+                verdict = reader.read(frame)
+                if verdict is Verdict.ERROR:
+                    raise self._stream_error(frame, sendable)
+                if verdict is Verdict.HIDE:
+                    self.changes.add("usage_chunk_hidden")
+                    continue
+                if verdict is Verdict.LAST_OUTPUT and self._first_event_at:
+                    sendable = len(held)
+                held += self._scrubbed(frame.raw, self._scrubber.reply(frame.raw))
+                if verdict is Verdict.END:
+                    return True
+                if verdict is not Verdict.KEEP_ALIVE:
+                    self._first_event_at = self._first_event_at or time.monotonic()
+                if verdict is Verdict.RELAY or (
+                    verdict is Verdict.KEEP_ALIVE and self._may_keep_alive(reader)
+                ):
+                    sendable = len(held)
+            return False
+        finally:
+            # What came before a fault still reaches the client, wherever the network happened to cut it.
+            await self._send(sendable)
+
+    def _may_keep_alive(self, reader: StreamReader) -> bool:
+        return not reader.finished and bool(
+            self._first_event_at or self.silent_seconds > HOLD_KEEP_ALIVES_SECONDS
+        )
+
+    async def _send(self, count: int) -> None:
+        if count:
+            if not self._exchange.started:
+                await self._start_stream()
+            chunk = bytes(self._held[:count])
+            del self._held[:count]
+            await self._exchange.write(chunk)
+
+    async def _start_stream(self) -> None:
+        await self._exchange.start(200, (*self._headers, *_STREAM_HEADERS))
+
+    def _stream_error(self, frame: Frame, sendable: int) -> UpstreamError:
+        body = (frame.data or "").encode()
+        if not (self._exchange.started or sendable):
+            return self._error(Code.UPSTREAM_ERROR.status, body)
+        body = self._scrubber.error(body)
+        document = _parse_json(body)
+        if self._dialect.is_error(document):
+            self._held += self._scrubbed(frame.raw, self._scrubber.error(frame.raw))
+        else:
+            # Clients would take any other shape for one more chunk.
+            self.changes.add("error_body_replaced")
+            self._held += self._dialect.error_frame(
+                Refusal(Code.UPSTREAM_ERROR, body[:2000].decode(errors="replace"))
+            )
+        return UpstreamError(
+            Code.UPSTREAM_ERROR.status, body.decode(errors="replace") if document is None else document
+        )
+
+
+def _parse_json(body: bytes) -> Any:
+    """None for what is not JSON. The standard parser takes the NaN and broken escapes that servers send."""
+    try:
+        document = json.loads(body.decode("utf-8-sig", errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+    return None if is_nested_deeper_than(MAX_REPLY_NESTING, document) else document

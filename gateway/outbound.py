@@ -1,0 +1,103 @@
+"""The one way out to the network.
+
+The address guard acts as each socket opens, after name resolution, so no DNS answer can get round it.
+Nothing here follows a redirect, keeps a cookie or reads proxy settings.
+"""
+
+import asyncio
+import errno
+import socket
+from collections.abc import Mapping
+
+import aiohttp
+import httpx
+from django.conf import settings
+from httpx_aiohttp import AiohttpTransport
+
+from gateway.address_guard import is_permitted
+
+CONNECT_SECONDS = 10
+# A reasoning model can be silent for many minutes.
+SILENCE_SECONDS = 30 * 60
+MAX_FETCHED_BYTES = 16 * 1024**2
+
+ADDRESS_REFUSED = (
+    "its address is private, loopback or link-local, and the operator has not allowed it in "
+    "COUNTERSIGN_PRIVATE_NETWORKS or with an address allowance"
+)
+
+
+class Unreachable(Exception):
+    """Its message completes "cannot be reached: …", and names no address."""
+
+
+def new_session(*, address_allowed: bool) -> aiohttp.ClientSession:
+    """Use an `address_allowed` session only for a host and port that an operator allowed the tenant.
+
+    It has a pool of its own, so no other tenant's request can borrow its connections.
+    """
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, socket_factory=None if address_allowed else _guarded_socket),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
+    )
+
+
+def why_unreachable(error: BaseException | None) -> str | None:
+    """The reason, if the error proves that no request was sent."""
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        return "connecting timed out"
+    if isinstance(error, aiohttp.InvalidURL):
+        return "its URL is not valid"
+    if not isinstance(error, aiohttp.ClientConnectorError):
+        return None
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "the TLS handshake failed"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "its host name does not resolve"
+    # By text, because the errors of a host's several addresses come merged into one.
+    return ADDRESS_REFUSED if ADDRESS_REFUSED in str(error.os_error) else "the connection was refused"
+
+
+def fetch(
+    method: str,
+    url: str,
+    *,
+    headers: Mapping[str, str] | None = None,
+    address_allowed: bool = False,
+    timeout: float = 10.0,
+) -> httpx.Response:
+    """Make one request from synchronous code, and return the whole reply."""
+    return asyncio.run(_fetch(method, url, headers or {}, address_allowed, timeout))
+
+
+async def _fetch(
+    method: str, url: str, headers: Mapping[str, str], address_allowed: bool, timeout: float
+) -> httpx.Response:
+    transport = AiohttpTransport(client=new_session(address_allowed=address_allowed))
+    try:
+        async with (
+            asyncio.timeout(timeout),
+            httpx.AsyncClient(transport=transport, trust_env=False, timeout=None) as client,
+            # Uncompressed, so that the cap on what arrives is also a cap on memory.
+            client.stream(method, url, headers={**headers, "accept-encoding": "identity"}) as response,
+        ):
+            if response.headers.get("content-encoding", "identity") != "identity":
+                raise Unreachable("it compressed a reply that was asked for uncompressed")
+            body = bytearray()
+            async for chunk in response.aiter_raw():
+                body += chunk
+                if len(body) > MAX_FETCHED_BYTES:
+                    raise Unreachable("its reply is over 16 MiB")
+    except TimeoutError:
+        raise Unreachable(f"it did not answer within {timeout:g} seconds") from None
+    except (httpx.HTTPError, httpx.InvalidURL, aiohttp.ClientError) as error:
+        raise Unreachable(why_unreachable(error.__cause__) or "it gave no valid HTTP reply") from None
+    return httpx.Response(response.status_code, headers=response.headers, content=bytes(body))
+
+
+def _guarded_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    family, kind, protocol, _, (host, *_) = address
+    if not is_permitted(host, settings.COUNTERSIGN_PRIVATE_NETWORKS):
+        raise OSError(errno.EACCES, ADDRESS_REFUSED)
+    return socket.socket(family, kind, protocol)

@@ -1,0 +1,163 @@
+"""The one path of every call: authenticate, parse, decide, gates, admit, forward, settle.
+
+A route supplies a `Call`, and the pipeline keeps the promises. No attempt is forwarded before its
+intent is committed. Every admitted attempt is settled exactly once, however it ends. No reply is
+completed before that settlement is committed.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from gateway import metrics
+from gateway.http.exchange import ClientLeft, Exchange
+from gateway.identity.callers import Caller, announce_session, authenticate, session_name
+from gateway.journal.batch import Placed
+from gateway.journal.content import scanner_for
+from gateway.journal.entries import Begin, Intent, Result, Settle
+from gateway.journal.errors import Quarantined, Stale, Unavailable
+from gateway.journal.ids import new_id
+from gateway.receipts.events import UNLINKED, CallRefused, Failure, Outcome
+from gateway.refusals import Code, Refusal
+from gateway.worker import Worker
+
+MAX_DECISIONS = 20
+
+# A check that waits, such as a person's approval. It refuses by raising a Refusal.
+Gate = Callable[[], Awaitable[None]]
+
+
+@dataclass(slots=True)
+class Ending:
+    """How an attempt ended: what to record, and what the client then gets."""
+
+    result: Result
+    deliver: Callable[[], Awaitable[None]]
+    # Nothing has reached the client, and another target might do better.
+    may_fall_back: bool = False
+
+
+class Attempt(Protocol):
+    def intent(self, call_id: str, number: int) -> Intent: ...
+
+    async def forward(self) -> Ending:
+        """Send the request and relay all of the reply but its end."""
+
+    def interrupted(self, outcome: Outcome) -> Result:
+        """What to record if `forward` is stopped where it now stands."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    attempts: Sequence[Attempt]
+    gates: Sequence[Gate] = ()
+
+
+class Call(Protocol):
+    kind: str
+    # What was asked for, once that is known.
+    model: str | None
+
+    async def parse(self, caller: Caller, session: str | None) -> None:
+        """Read the request. It is called again, with the same effect, if the configuration changes."""
+
+    def decide(self, caller: Caller) -> Decision:
+        """Pure: it reads only the request and the caller's snapshot."""
+
+
+async def run(worker: Worker, tenant: str, exchange: Exchange, call: Call) -> None:
+    """Take one call from its headers to its reply. Raises Refusal, JournalError or ClientLeft."""
+    caller = await authenticate(worker.snapshots, tenant, exchange, may_be_stale=True)
+    announce_session(exchange)
+    if worker.draining:
+        raise Refusal(Code.DRAINING, "This gateway is shutting down. Try again.")
+    with worker.writer.room_for_call():
+        for _ in range(MAX_DECISIONS):
+            try:
+                begin, placed, decision = await _admit(worker, exchange, call, caller)
+            except Stale:
+                exchange.reply_headers = ()
+                caller = await authenticate(worker.snapshots, tenant, exchange, may_be_stale=False)
+                announce_session(exchange)
+            else:
+                ending = await _forward_and_settle(worker, exchange, begin, placed, decision.attempts)
+                await ending.deliver()
+                return
+    raise Unavailable("The configuration keeps changing.")
+
+
+async def _admit(
+    worker: Worker, exchange: Exchange, call: Call, caller: Caller
+) -> tuple[Begin, Placed, Decision]:
+    """Commit the call's intent, or commit its refusal and raise that."""
+    call_id, name = new_id(), None
+    try:
+        name = session_name(exchange)
+        await call.parse(caller, name)
+        decision = call.decide(caller)
+        for gate in decision.gates:
+            with exchange.until_client_leaves():
+                await gate()
+    except Refusal as refusal:
+        await _begin(worker, exchange, caller, name, _refused(call, call_id, caller, refusal))
+        raise
+    begin, placed = await _begin(worker, exchange, caller, name, decision.attempts[0].intent(call_id, 1))
+    return begin, placed, decision
+
+
+async def _begin(
+    worker: Worker, exchange: Exchange, caller: Caller, name: str | None, first: Intent | CallRefused
+) -> tuple[Begin, Placed]:
+    begin = Begin(caller.snapshot.keys, caller.principal, name, first)
+    try:
+        placed = await worker.writer.commit(begin)
+    except Quarantined as error:
+        announce_session(exchange, error.session_id, name)
+        raise
+    except Unavailable:
+        announce_session(exchange, name=name)
+        raise
+    announce_session(exchange, *placed)
+    return begin, placed
+
+
+def _refused(call: Call, call_id: str, caller: Caller, refusal: Refusal) -> CallRefused:
+    # Both texts can quote the request, and an event can never be erased.
+    redact = scanner_for(caller.snapshot.backend_keys).redact
+    return CallRefused(
+        *UNLINKED,
+        call=call_id,
+        config_version=caller.snapshot.version,
+        key=caller.principal.key_id,
+        kind=call.kind,
+        status=refusal.code.status,
+        error=Failure(refusal.code.value, redact(refusal.message)),
+        model=call.model and redact(call.model),
+    )
+
+
+async def _forward_and_settle(
+    worker: Worker, exchange: Exchange, begin: Begin, placed: Placed, attempts: Sequence[Attempt]
+) -> Ending:
+    def settlement(result: Result, then: Intent | None = None) -> Settle:
+        metrics.ATTEMPTS[result.event.outcome].inc()
+        return Settle(begin.keys, begin.principal, placed, result, then)
+
+    admitted_at = time.monotonic()
+    for number, attempt in enumerate(attempts, 1):
+        try:
+            with exchange.until_client_leaves():
+                ending = await attempt.forward()
+            falls_back = ending.may_fall_back and number < len(attempts)
+            following = attempts[number].intent(begin.event.call, number + 1) if falls_back else None
+        except BaseException as error:
+            # Queued, not awaited: this task may already be cancelled.
+            outcome = Outcome.CANCELLED if isinstance(error, ClientLeft) else Outcome.CUT
+            worker.writer.commit_unattended(settlement(attempt.interrupted(outcome)))
+            raise
+        await worker.writer.commit(settlement(ending.result, following))
+        if following is None:
+            break
+    metrics.CALL_SECONDS.observe(time.monotonic() - admitted_at)
+    return ending

@@ -1,0 +1,38 @@
+"""The gateway's routes, the busiest first."""
+
+from typing import Any
+
+from django.urls import path, re_path
+
+from gateway.consumers import agent, keys, models, operations, sessions
+from gateway.http.consumer import GatewayConsumer
+from tenants.models import SigningKey
+
+
+def _route(pattern: str, consumer: type[GatewayConsumer], **fixed: str) -> Any:
+    application: Any = consumer.as_asgi()
+    return path(pattern, application, fixed)
+
+
+unknown_route: Any = agent.UnknownRouteConsumer.as_asgi()
+
+http_routes = [
+    _route("t/<slug:tenant>/v1/chat/completions", models.ChatConsumer),
+    _route("t/<slug:tenant>/v1/models", models.ModelListConsumer),
+    _route("t/<slug:tenant>/v1/models/<path:model>", models.ModelConsumer),
+    _route("t/<slug:tenant>/v1/sessions/<name>/close", sessions.CloseConsumer),
+    _route("t/<slug:tenant>/v1/sessions/<name>/bundle", sessions.BundleConsumer),
+    _route(
+        "t/<slug:tenant>/.well-known/receipt-keys.json",
+        keys.PublicKeysConsumer,
+        purpose=SigningKey.Purpose.RECEIPT,
+    ),
+    _route(
+        "t/<slug:tenant>/.well-known/jwks.json", keys.PublicKeysConsumer, purpose=SigningKey.Purpose.TOKEN
+    ),
+    _route("livez", operations.LivenessConsumer),
+    _route("readyz", operations.ReadinessConsumer),
+    _route("health", operations.ReadinessConsumer),
+    _route("metrics", operations.MetricsConsumer),
+    re_path(r"^(?:t|v1)/", unknown_route),
+]

@@ -1,0 +1,7 @@
+"""How often each background task runs, in seconds. Celery's beat and the embedded runner both follow it."""
+
+SCHEDULE = {
+    "gateway.tasks.close_sessions": 1.0,
+    "gateway.tasks.reconcile": 1.0,
+    "gateway.tasks.forget_lost_workers": 3600.0,
+}
