@@ -18,23 +18,30 @@ from tests.bench.gateway import NoGateway
 from tests.bench.isolation import confine_to_loopback
 from tests.bench.measure import measure
 from tests.bench.peers import LiteLLM, Portkey
-from tests.bench.processes import BENCH_DIR, ROOT, free_port, running
+from tests.bench.postgres import CountersignOnPostgres
+from tests.bench.processes import BENCH_DIR, ROOT, running
 from tests.bench.report import Report, applies, number
 from tests.bench.rows import ROWS
+from tests.support.processes import free_port
 
-GATEWAYS = {gateway.name: gateway for gateway in [NoGateway(), Countersign(), Portkey(), LiteLLM()]}
+GATEWAYS = {kind.name: kind for kind in [NoGateway, Countersign, CountersignOnPostgres, Portkey, LiteLLM]}
+DEFAULT_GATEWAYS = [name for name in GATEWAYS if name != CountersignOnPostgres.name]
 FAILURES = (BenchError, httpx.HTTPError, subprocess.TimeoutExpired)
 
 
 def parse_options():
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
     add = parser.add_argument
-    add("--only", nargs="+", choices=GATEWAYS, default=list(GATEWAYS), help="gateways (default: all)")
-    add("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="rows (default: all)")
+    add("--only", nargs="+", choices=GATEWAYS, default=DEFAULT_GATEWAYS, help="default: all but postgres")
+    add("--postgres", action="store_true", help="add Countersign on PostgreSQL, Redis and its worker")
+    add("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="default: all")
     add("--seconds", type=within(float, 0.1, 600), default=10, help="length of a run (default: 10)")
     add("--warmup", type=within(float, 0.1, 600), default=5, help="load before each run (default: 5)")
     add("--rounds", type=within(int, 1, 50), default=3, help="runs of each row (default: 3)")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.postgres:
+        options.only = [*options.only, CountersignOnPostgres.name]
+    return options
 
 
 def within(kind, low, high):
@@ -99,7 +106,7 @@ def main():
         raise BenchError("The benchmark needs wrk on PATH. On Debian or Ubuntu: apt-get install wrk")
     if len(cores.AVAILABLE) < 2:
         raise BenchError("The benchmark needs two cores: one for the gateway and one for the load.")
-    gateways = [gateway for name, gateway in GATEWAYS.items() if name in options.only]
+    gateways = [kind() for name, kind in GATEWAYS.items() if name in options.only]
     versions = [gateway.install() for gateway in gateways]
     if {Portkey.name, LiteLLM.name} & set(options.only):
         confine_to_loopback()

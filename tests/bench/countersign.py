@@ -12,8 +12,9 @@ from pathlib import Path
 
 from tests.bench.errors import BenchError
 from tests.bench.gateway import Endpoint, Gateway
-from tests.bench.processes import free_port, http, output_of, running
+from tests.bench.processes import http, output_of, running
 from tests.bench.upstream import MODEL
+from tests.support.processes import free_port
 
 COMMAND = Path(sys.executable).with_name("countersign")
 TENANT = AGENT = "bench"

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 
 from tests.bench.errors import BenchError
 from tests.bench.gateway import Endpoint, Gateway
-from tests.bench.processes import BENCH_DIR, free_port, output_of, running
+from tests.bench.processes import BENCH_DIR, output_of, running
 from tests.bench.upstream import MODEL
+from tests.support.processes import free_port
 
 PORTKEY_VERSION = "1.15.2"
 NODE_VERSION = "26.10.0"

@@ -1,8 +1,5 @@
 """Starts, waits for and stops the benchmark's processes."""
 
-import os
-import signal
-import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
@@ -11,20 +8,14 @@ from pathlib import Path
 import httpx
 
 from tests.bench.errors import BenchError
+from tests.support.processes import stop
 
 ROOT = Path(__file__).resolve().parents[2]
 BENCH_DIR = ROOT / ".bench"
 START_SECONDS = 180
-STOP_SECONDS = 15
 
 # No proxy from the environment, and no idle connection for a server to close at a bad moment.
 http = httpx.Client(trust_env=False, timeout=60, limits=httpx.Limits(max_keepalive_connections=0))
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def output_of(command, timeout=120, **options):
@@ -46,12 +37,7 @@ def running(command, log, ready_url=None, **options):
             _wait_until_ready(process, ready_url, log)
         yield process
     finally:
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(STOP_SECONDS)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        stop(process)
 
 
 def _wait_until_ready(process, url, log):
