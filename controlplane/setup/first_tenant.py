@@ -14,6 +14,7 @@ from tenants.actions.keys import create_agent_key
 from tenants.actions.members import save_member
 from tenants.actions.routes import save_route
 from tenants.actions.tenants import allow_address, create_tenant
+from tenants.actions.users import change_user
 from tenants.models import User
 from tenants.roles import COMMAND_LINE, Role
 from tenants.validators import host_and_port
@@ -57,6 +58,5 @@ def create_first_tenant(*, slug: str, email: str, agent: str, provider: Provider
         save_agent(edit, name=agent)
         _, key = create_agent_key(edit, agent=agent)
     if not User.objects.filter(is_operator=True, is_active=True).exists():
-        owner.is_operator = True
-        owner.save(update_fields=["is_operator"])
+        change_user(COMMAND_LINE, owner, is_active=owner.is_active, is_operator=True)
     return owner, key

@@ -85,20 +85,21 @@ def test_a_missing_file_or_tenant_is_named(apply, run, tmp_path):
     assert run("export", "--tenant", "acne").error == 'There is no tenant "acne". Did you mean "acme"?'
 
 
-def test_as_a_real_process(installation, tmp_path):
-    file = tmp_path / "acme.yaml"
-    file.write_text(SAMPLE)
-    refused = installation.run("apply", str(file))
+def test_as_a_real_process(install):
+    file = install.folder / "acme.yaml"
+    file.write_text(SAMPLE.replace("PROVIDER_KEY", "UNSET_KEY"))
+    refused = install.run("apply", file.name, check=False)
     assert (refused.returncode, refused.stdout) == (1, "")
     mistake, verdict = refused.stderr.splitlines()
-    assert mistake.startswith(f"{file}:6:18: backends[0].api_key_env: PROVIDER_KEY is not set")
+    assert mistake.startswith("acme.yaml:6:18: backends[0].api_key_env: UNSET_KEY is not set")
     assert verdict == "error: Found 1 mistake. Nothing was changed."
 
-    assert installation.run("apply", str(file), PROVIDER_KEY=PROVIDER_KEY).returncode == 0
-    exported = installation.run("export", "--tenant", "acme").stdout
-    assert installation.run("apply", "-", "--prune", stdin=exported).stdout.startswith("No changes.")
+    file.write_text(SAMPLE)
+    install.run("apply", file)
+    file.write_text(install.run("export", "--tenant", "acme").stdout)
+    assert install.run("apply", file, "--prune").stdout.startswith("No changes.")
 
 
-def test_help_shows_only_the_commands_own_options(installation):
-    shown = installation.run("apply", "--help").stdout
+def test_help_shows_only_the_commands_own_options(install):
+    shown = install.run("apply", "--help").stdout
     assert {word.strip("[],") for word in shown.split() if "--" in word} == {"--help", "--dry-run", "--prune"}

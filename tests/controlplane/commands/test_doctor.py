@@ -7,6 +7,9 @@ from django.db.migrations.recorder import MigrationRecorder
 
 from controlplane import environment
 from tenants.models import SigningKey
+from tests.support.missing import skip_missing
+from tests.support.processes import eventually
+from tests.support.services import NotInstalled, Redis
 
 CONFIG = """
 tenant: acme
@@ -111,12 +114,24 @@ def test_a_database_from_a_newer_release_fails(doctor):
     assert "newer release" in failure
 
 
-def test_services_that_are_down_fail_without_their_passwords(installation, closed_port):
+def test_services_that_are_down_fail_without_their_passwords(install, closed_port):
     address = f"user:hunter2@127.0.0.1:{closed_port}"
-    result = installation.run(
-        "doctor", DATABASE_URL=f"postgres://{address}/db", REDIS_URL=f"redis://{address}/0"
-    )
+    install.environment |= {"DATABASE_URL": f"postgres://{address}/db", "REDIS_URL": f"redis://{address}/0"}
+    result = install.run("doctor", check=False)
     assert (result.returncode, result.stderr) == (1, "error: 2 checks failed.\n")
     assert "FAIL database: Check DATABASE_URL" in result.stdout
     assert "FAIL Redis: Check REDIS_URL" in result.stdout
     assert "hunter2" not in result.stdout
+
+
+def test_with_redis_a_worker_must_answer(install):
+    try:
+        service = Redis()
+    except NotInstalled:
+        skip_missing("Redis")
+    # The worker stops before Redis does.
+    with service, install:
+        install.environment["REDIS_URL"] = service.url()
+        assert "ok   Redis: answers\nFAIL worker: None answers" in install.run("doctor", check=False).stdout
+        install.start("countersign", "worker", "--concurrency", 1)
+        eventually(lambda: "ok   worker: answers" in install.run("doctor", check=False).stdout)

@@ -8,12 +8,12 @@ import pytest
 
 
 @pytest.fixture
-def terminal(installation):
+def terminal(install):
     """`countersign init` on a terminal, with its stdout piped."""
     ours, theirs = pty.openpty()
     with subprocess.Popen(
-        [installation.program, "init"],
-        env=installation.env,
+        [install.programs / "countersign", "init"],
+        env=install.environment,
         stdin=theirs,
         stderr=theirs,
         stdout=subprocess.PIPE,
@@ -42,7 +42,7 @@ class Terminal:
         os.write(self.descriptor, f"{reply}\n".encode())
 
 
-def test_it_asks_again_after_a_slip_and_never_shows_the_key(terminal, installation, model_server):
+def test_it_asks_again_after_a_slip_and_never_shows_the_key(terminal, install, model_server):
     terminal.answer("tenant [main]: ", "")
     terminal.answer("Which provider: ", "azur")
     terminal.answer('Did you mean "azure"?\r\nWhich provider: ', "Azure")
@@ -56,7 +56,7 @@ def test_it_asks_again_after_a_slip_and_never_shows_the_key(terminal, installati
     assert terminal.process.returncode == 0
     assert out.startswith("Base URL:")
     assert "typed-secret" not in terminal.screen.decode() + out
-    assert installation.run("doctor").returncode == 0
+    assert install.run("doctor").returncode == 0
     assert model_server.requests == [("/v1/models", "Bearer typed-secret")]
 
 
