@@ -161,6 +161,7 @@ LOGIN_REDIRECT_URL = "/"
 SESSION_COOKIE_NAME = "countersign_session"
 CSRF_COOKIE_NAME = "countersign_csrf"
 CSRF_COOKIE_HTTPONLY = True
+CSRF_FAILURE_VIEW = "controlplane.dashboard.errors.csrf_failure"
 
 ACCOUNT_ADAPTER = "controlplane.accounts.adapter.AccountAdapter"
 ACCOUNT_LOGIN_METHODS = {"email"}
@@ -214,6 +215,7 @@ SPECTACULAR_SETTINGS = {
     "DESCRIPTION": "One tenant's configuration and evidence.",
     "VERSION": "1",
     "SCHEMA_PATH_PREFIX": r"/api/v1/tenants/\{tenant\}",
+    "DEFAULT_QUERY_MANAGER": "_default_manager",
     "SERVE_AUTHENTICATION": [],
     "SERVE_INCLUDE_SCHEMA": False,
     "COMPONENT_SPLIT_REQUEST": True,

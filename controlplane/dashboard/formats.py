@@ -1,10 +1,18 @@
-"""How pages write money, counts, durations and times. Templates load these as `formats`."""
+"""How pages write money, counts, times and long texts. Templates load these as `formats`."""
 
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import NamedTuple
 
 from django import template
 from django.utils.html import format_html
+
+from gateway.models import Session
+from gateway.receipts.events import Usage
+
+SHOWN_CHARACTERS = 1200
+SHOWN_LINES = 14
+MAX_CHARACTERS = 20_000
 
 register = template.Library()
 
@@ -36,9 +44,29 @@ def moment(value: datetime | str, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
     except ValueError:
         # A quarantined session's events can hold anything.
         return str(value)
-    return format_html('<time datetime="{0}" title="{0}">{1}</time>', time.isoformat(), time.strftime(pattern))
+    return format_html(
+        '<time datetime="{0}" title="{0}">{1}</time>', time.isoformat(), time.strftime(pattern)
+    )
 
 
 @register.filter
 def words(code: str) -> str:
     return code.replace("_", " ")
+
+
+@register.filter
+def total_input(usage: Usage | Session) -> int:
+    return usage.input_tokens + usage.cached_input_tokens + usage.cache_write_tokens
+
+
+class Excerpt(NamedTuple):
+    shown: str
+    folded: str
+    omitted: int
+
+
+@register.filter
+def excerpt(text: str) -> Excerpt:
+    """Split a text into what shows at once, what unfolds, and how many characters are left out."""
+    start = "\n".join(text[:SHOWN_CHARACTERS].split("\n")[:SHOWN_LINES])
+    return Excerpt(start, text[len(start) : MAX_CHARACTERS], max(0, len(text) - MAX_CHARACTERS))

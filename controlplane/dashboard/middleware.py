@@ -1,7 +1,7 @@
 """What every page, admin view and REST call passes through."""
 
 from collections.abc import Callable
-from contextlib import closing
+from io import BytesIO
 
 from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
@@ -23,8 +23,9 @@ class StaticFiles(WhiteNoiseMiddleware):  # type: ignore[misc]
     @staticmethod
     def serve(static_file: StaticFile, request: HttpRequest) -> HttpResponse:
         # Under ASGI, Django would read WhiteNoise's file iterator whole anyway, and log a warning.
-        with closing(WhiteNoiseMiddleware.serve(static_file, request)) as streamed:
-            return HttpResponse(streamed.getvalue(), status=streamed.status_code, headers=streamed.headers)
+        found = static_file.get_response(request.method, request.META)
+        with found.file or BytesIO() as file:
+            return HttpResponse(file.read(), status=int(found.status), headers=dict(found.headers))
 
 
 def protect_responses(get_response: Handler) -> Handler:

@@ -25,9 +25,12 @@ def save_backend(
     if api_key_env is not None or secret_changed:
         backend.api_key_env = api_key_env or ""
     validate(backend)
-    if api_key is None and backend.has_api_key and _origin(old_url) != _origin(backend.url):
-        # Otherwise anyone who may edit a backend could have its key sent to a server of their own.
-        raise ValidationError({"api_key": "The URL now names another server. Enter the key again."})
+    if _origin(old_url) != _origin(backend.url):
+        # Otherwise anyone who may edit a backend could have its key sent to a server of their own:
+        # the stored key at once, or the variable's after the next `export` and `apply`.
+        if api_key is None and backend.has_api_key:
+            raise ValidationError({"api_key": "The URL now names another server. Enter the key again."})
+        backend.api_key_env = api_key_env or ""
     if before and before["kind"] != kind:
         if kind not in SERVED_MODEL_KINDS:
             _refuse_if_routed(backend, "kind")

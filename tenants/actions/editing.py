@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.db import models, transaction
 from django.utils import timezone
 
@@ -19,6 +20,7 @@ from tenants.models import Change, Configured, Retirable, Tenant
 from tenants.roles import Actor, Permission
 
 Description = dict[str, Any] | None
+ALREADY_EXISTS = "already_exists"
 
 
 @dataclass
@@ -85,6 +87,13 @@ def editing(actor: Actor, tenant: Tenant) -> Iterator[Edit]:
 def validate(target: models.Model) -> None:
     """Check each value. Actions resolve relations and names themselves, under the tenant's lock."""
     target.clean_fields(exclude=[column.name for column in target._meta.fields if column.is_relation])
+
+
+def refuse_if_taken(namesakes: models.QuerySet[Any], field: str) -> None:
+    """For callers that mean to add: the `save_*` actions would replace what has the name."""
+    if taken := namesakes.first():
+        message = f'The {taken.noun} "{taken}" already exists.'
+        raise ValidationError({field: ValidationError(message, code=ALREADY_EXISTS)})
 
 
 def suggestion(wrong: str, choices: Iterable[str]) -> str:

@@ -1,0 +1,41 @@
+"""The operators' admin site, and what it holds."""
+
+from typing import Any
+
+from allauth.account.decorators import secure_admin_login
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from unfold.sites import UnfoldAdminSite
+
+from controlplane.admin import agents, backends, evidence, keys, people, routes, tenants
+from gateway.models import Receipt, Session
+from tenants import models
+
+
+class OperatorSite(UnfoldAdminSite):  # type: ignore[misc]
+    """Has no account forms of its own, since they would bypass the throttles."""
+
+    index_title = "Operators"
+
+    def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        response: HttpResponse = secure_admin_login(lambda request: redirect("admin:index"))(request)
+        return response
+
+    def password_change(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        return redirect("account_change_password")
+
+
+site = OperatorSite()
+site.register(models.Tenant, tenants.TenantAdmin)
+site.register(models.User, people.UserAdmin)
+site.register(models.Member, people.MemberAdmin)
+site.register(models.Backend, backends.BackendAdmin)
+site.register(models.ModelRoute, routes.RouteAdmin)
+site.register(models.Agent, agents.AgentAdmin)
+site.register(models.AgentKey, keys.AgentKeyAdmin)
+site.register(models.RestKey, keys.RestKeyAdmin)
+site.register(models.SigningKey, tenants.SigningKeyAdmin)
+site.register(models.AddressAllowance, tenants.AllowanceAdmin)
+site.register(models.Change, tenants.ChangeAdmin)
+site.register(Session, evidence.SessionAdmin)
+site.register(Receipt, evidence.ReceiptAdmin)

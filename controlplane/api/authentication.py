@@ -1,0 +1,33 @@
+"""Bearer REST keys. A browser's cookie counts for nothing here, so there is no CSRF to defend against."""
+
+from rest_framework.authentication import BaseAuthentication, get_authorization_header
+from rest_framework.exceptions import AuthenticationFailed
+from rest_framework.request import Request
+
+from tenants.keys import AGENT_KEY_PREFIX, key_hash
+from tenants.models import RestKey
+
+
+class RestKeyAuthentication(BaseAuthentication):
+    def authenticate(self, request: Request) -> tuple[None, RestKey]:
+        scheme, _, secret = get_authorization_header(request).partition(b" ")
+        secret = secret.strip()
+        if scheme.lower() != b"bearer" or not secret:
+            raise AuthenticationFailed("Send a REST key as `Authorization: Bearer KEY`.")
+        if secret.startswith(AGENT_KEY_PREFIX.encode()):
+            raise AuthenticationFailed(
+                "This is an agent key. `countersign key create --tenant T --role ROLE` makes a REST key."
+            )
+        key = (
+            RestKey.unscoped.filter(hash=key_hash(secret), retired_at=None)
+            # A key never outranks its creator, and a deactivated person may do nothing.
+            .exclude(created_by__is_active=False)
+            .select_related("tenant")
+            .first()
+        )
+        if key is None:
+            raise AuthenticationFailed("This REST key is unknown or revoked.")
+        return None, key
+
+    def authenticate_header(self, request: Request) -> str:
+        return "Bearer"

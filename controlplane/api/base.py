@@ -1,0 +1,134 @@
+"""The base of every REST resource. It finds the tenant, checks the role and scopes the rows."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
+from django.http import Http404
+from django_filters.rest_framework import DjangoFilterBackend
+from rest_framework import mixins
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.viewsets import GenericViewSet
+
+from controlplane.api.errors import ApiError
+from controlplane.api.pagination import Cursor
+from tenants.actions.editing import Edit, editing, refuse_if_taken, suggestion
+from tenants.models import Configured, RestKey, Retirable, Tenant
+from tenants.roles import Actor, Permission
+from tenants.scoping import TenantScoped
+
+
+class TenantViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, GenericViewSet[Any]):
+    model: ClassVar[type[TenantScoped]]
+    # Every request needs this. Writes also need what their action asks for.
+    permission: ClassVar[Permission]
+    # What the serializer reads beyond the row itself.
+    prefetch: ClassVar[tuple[str, ...]] = ()
+    filterset_class: ClassVar[Any] = None
+
+    pagination_class = Cursor
+    filter_backends = [DjangoFilterBackend]
+    http_method_names = ["get", "head", "post", "patch", "delete"]
+    lookup_url_kwarg = "id"
+
+    tenant: Tenant
+    actor: Actor
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)
+        key = request.auth
+        if not isinstance(key, RestKey) or key.tenant.slug != kwargs["tenant"]:
+            raise Http404
+        self.tenant, self.actor = key.tenant, key.as_actor()
+        self.actor.require(self.permission, self.tenant.pk)
+        self._refuse_unknown_parameters()
+
+    def get_queryset(self) -> QuerySet[Any]:
+        if getattr(self, "swagger_fake_view", False):
+            # Building the schema asks for the model, with no request behind it.
+            return self.model.unscoped.none()
+        return self.rows().prefetch_related(*self.prefetch)
+
+    def rows(self) -> QuerySet[Any]:
+        return self.model.of(self.tenant)
+
+    def query_parameters(self) -> tuple[str, ...]:
+        if self.action != "list":
+            return ()
+        return (*Cursor.parameters, *(self.filterset_class.base_filters if self.filterset_class else ()))
+
+    def _refuse_unknown_parameters(self) -> None:
+        """A mistyped filter must not answer with everything."""
+        known = self.query_parameters()
+        for name in self.request.query_params:
+            if name not in known:
+                hint = suggestion(name[:100], known) if known else "This request takes none."
+                raise ValidationError({name[:100]: f"There is no such parameter. {hint}"})
+
+
+class ConfigViewSet(TenantViewSet):
+    """Adds POST and DELETE. The look-up and the action both run under the tenant's lock."""
+
+    permission = Permission.READ_CONFIG
+
+    def remove(self, edit: Edit, target: Any) -> None:
+        raise NotImplementedError
+
+    def add(self, edit: Edit, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Create the object, and return the response's body."""
+        raise NotImplementedError
+
+    def rows(self) -> QuerySet[Any]:
+        return self.model.active(self.tenant) if issubclass(self.model, Retirable) else super().rows()
+
+    def body(self) -> dict[str, Any]:
+        """The request's JSON. Read before taking the lock, and only for those who may write."""
+        self.actor.require(Permission.WRITE_CONFIG, self.tenant.pk)
+        if self.request.stream is None:
+            # DRF would take a chunked body for an empty one, and a PATCH would then do nothing.
+            raise ApiError(400, "invalid_json", "Send a JSON object as the body, with a Content-Length.")
+        return dict(self.request.data)
+
+    def validated(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        serializer = self.get_serializer(data=data)
+        serializer.is_valid(raise_exception=True)
+        return dict(serializer.validated_data)
+
+    def create(self, request: Request, **path: str) -> Response:
+        values = self.validated(self.body())
+        with editing(self.actor, self.tenant) as edit:
+            return Response(self.add(edit, values), status=201)
+
+    def destroy(self, request: Request, **path: str) -> Response:
+        try:
+            with editing(self.actor, self.tenant) as edit:
+                self.remove(edit, self.get_object())
+        except ValidationError as error:
+            raise ApiError(409, "in_use", " ".join(error.messages)) from None
+        return Response(status=204)
+
+
+class NamedViewSet(ConfigViewSet):
+    """Configuration that is addressed by name. Adds PATCH."""
+
+    lookup_field = lookup_url_kwarg = "name"
+    lookup_value_converter = "str"
+
+    def save(self, edit: Edit, values: Mapping[str, Any]) -> Configured:
+        raise NotImplementedError
+
+    def add(self, edit: Edit, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        name = self.lookup_url_kwarg
+        refuse_if_taken(self.rows().filter(**{self.lookup_field: values[name]}), name)
+        return dict(self.get_serializer(self.save(edit, values)).data)
+
+    def partial_update(self, request: Request, **path: str) -> Response:
+        name, changes = self.lookup_url_kwarg, self.body()
+        with editing(self.actor, self.tenant) as edit:
+            current = self.get_serializer(self.get_object()).data
+            values = self.validated({**current, **changes})
+            if values[name] != current[name]:
+                raise ValidationError({name: "This cannot change. Add a new one, and delete this one."})
+            return Response(self.get_serializer(self.save(edit, values)).data)

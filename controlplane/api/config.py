@@ -1,0 +1,154 @@
+"""Backends, models, agents and members, with the field names of the config file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_serializer
+from rest_framework import serializers
+
+from controlplane.api.base import NamedViewSet
+from controlplane.api.fields import Dollars, Flag, OneOf, StrictSerializer, Text
+from tenants.actions.agents import retire_agent, save_agent
+from tenants.actions.backends import retire_backend, save_backend
+from tenants.actions.editing import Edit
+from tenants.actions.members import remove_member, save_member
+from tenants.actions.routes import MAX_TARGETS, retire_route, save_route
+from tenants.models import Agent, Backend, BackendKind, Member, ModelRoute
+from tenants.roles import Role
+
+MAX_GRANTS = 256
+
+
+class BackendSerializer(StrictSerializer):
+    name = Text()
+    kind = OneOf(BackendKind.choices)
+    url = Text(help_text="What the vendor's SDK takes as its base URL.")
+    api_key = Text(
+        write_only=True,
+        required=False,
+        allow_blank=True,
+        help_text="Leave it out to keep the stored key. An empty string removes it.",
+    )
+    has_api_key = serializers.BooleanField(read_only=True)
+    created_at = serializers.DateTimeField(read_only=True)
+
+    def explain_unknown(self, name: str) -> str:
+        if name == "api_key_env":
+            return "Only the command line reads environment variables. Send the key as api_key."
+        return super().explain_unknown(name)
+
+
+class Backends(NamedViewSet):
+    """The providers and tool servers that calls go to."""
+
+    model = Backend
+    serializer_class = BackendSerializer
+
+    def save(self, edit: Edit, values: Mapping[str, Any]) -> Backend:
+        return save_backend(edit, **values)
+
+    def remove(self, edit: Edit, target: Backend) -> None:
+        retire_backend(edit, target)
+
+
+class TargetSerializer(StrictSerializer):
+    backend = Text()
+    model = Text(default="", allow_blank=True, help_text="Empty keeps the caller's.")
+
+
+class PriceSerializer(StrictSerializer):
+    """USD per million tokens. Cached input and cache writes default to the input price."""
+
+    input = Dollars()
+    cached_input = Dollars(required=False)
+    cache_write = Dollars(required=False)
+    output = Dollars()
+
+
+@extend_schema_serializer(component_name="Model")
+class RouteSerializer(StrictSerializer):
+    name = Text(help_text="What agents ask for. A * matches any run of characters.")
+    targets = serializers.ListSerializer[Any](
+        child=TargetSerializer(), max_length=MAX_TARGETS, help_text="In fallback order."
+    )
+    price = PriceSerializer(required=False, allow_null=True)
+    created_at = serializers.DateTimeField(read_only=True)
+
+
+class Routes(NamedViewSet):
+    """The model names that agents ask for, and where those calls go."""
+
+    model = ModelRoute
+    serializer_class = RouteSerializer
+    prefetch = ("targets__backend",)
+    # A model's name may hold slashes.
+    lookup_value_converter = "path"
+
+    def save(self, edit: Edit, values: Mapping[str, Any]) -> ModelRoute:
+        targets = [(target["backend"], target["model"]) for target in values["targets"]]
+        return save_route(edit, name=values["name"], targets=targets, price=values.get("price"))
+
+    def remove(self, edit: Edit, target: ModelRoute) -> None:
+        retire_route(edit, target)
+
+
+class BackendNames(serializers.ListField):
+    child = Text()
+
+    def to_representation(self, data: Any) -> list[str]:
+        return sorted(backend.name for backend in data.all())
+
+
+class AgentSerializer(StrictSerializer):
+    name = Text()
+    backends = BackendNames(
+        required=False, max_length=MAX_GRANTS, help_text="The tool backends that it may use."
+    )
+    allow_unsigned = Flag(required=False)
+    created_at = serializers.DateTimeField(read_only=True)
+
+
+class Agents(NamedViewSet):
+    """The programs that call through the tenant's endpoint. Deleting one revokes its keys."""
+
+    model = Agent
+    serializer_class = AgentSerializer
+    prefetch = ("backends",)
+
+    def save(self, edit: Edit, values: Mapping[str, Any]) -> Agent:
+        return save_agent(edit, **values)
+
+    def remove(self, edit: Edit, target: Agent) -> None:
+        retire_agent(edit, target)
+
+
+class MemberEmail(Text):
+    def get_attribute(self, instance: Member) -> str:
+        return instance.user.email
+
+    def to_internal_value(self, data: Any) -> str:
+        return super().to_internal_value(data).lower()
+
+
+class MemberSerializer(StrictSerializer):
+    email = MemberEmail()
+    role = OneOf(Role.choices)
+    created_at = serializers.DateTimeField(read_only=True)
+
+
+class Members(NamedViewSet):
+    """The people who may sign in to the tenant."""
+
+    model = Member
+    serializer_class = MemberSerializer
+    prefetch = ("user",)
+    lookup_field = "user__email__iexact"
+    lookup_url_kwarg = "email"
+    # An email address may hold slashes.
+    lookup_value_converter = "path"
+
+    def save(self, edit: Edit, values: Mapping[str, Any]) -> Member:
+        return save_member(edit, **values)
+
+    def remove(self, edit: Edit, target: Member) -> None:
+        remove_member(edit, target)

@@ -1,0 +1,56 @@
+"""Serializer parts that refuse what DRF's own would coerce or ignore."""
+
+from decimal import Decimal
+from itertools import islice
+from typing import Any
+
+from rest_framework import serializers
+
+from tenants.actions.editing import suggestion
+
+MAX_UNKNOWN_REPORTED = 10
+
+
+class Text(serializers.CharField):
+    def __init__(self, *, max_length: int = 8192, **options: Any) -> None:
+        super().__init__(max_length=max_length, **options)
+
+    def to_internal_value(self, data: Any) -> str:
+        if not isinstance(data, str):
+            raise serializers.ValidationError("Use a string.")
+        return super().to_internal_value(data)
+
+
+class Flag(serializers.BooleanField):
+    def to_internal_value(self, data: Any) -> bool:
+        if not isinstance(data, bool):
+            raise serializers.ValidationError("Use true or false.")
+        return data
+
+
+class OneOf(serializers.ChoiceField):
+    def to_internal_value(self, data: Any) -> str:
+        choices = [str(choice) for choice in self.choices]
+        if data not in choices:
+            raise serializers.ValidationError(f"This is not a choice. {suggestion(str(data)[:100], choices)}")
+        return str(data)
+
+
+class Dollars(serializers.DecimalField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(max_digits=14, decimal_places=9, min_value=Decimal(0), **options)
+
+
+class StrictSerializer(serializers.Serializer[Any]):
+    """Refuses unknown fields by name. It ignores read-only ones, so what was read can be sent back."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, dict):
+            unknown = islice((name for name in data if name not in self.fields), MAX_UNKNOWN_REPORTED)
+            if errors := {name[:100]: [self.explain_unknown(name[:100])] for name in unknown}:
+                raise serializers.ValidationError(errors)
+        return super().to_internal_value(data)
+
+    def explain_unknown(self, name: str) -> str:
+        writable = [known for known, field in self.fields.items() if not field.read_only]
+        return f"There is no such field. {suggestion(name, writable)}"

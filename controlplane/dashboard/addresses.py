@@ -1,0 +1,9 @@
+"""This server's address as its users reach it."""
+
+from django.conf import settings
+from django.http import HttpRequest
+
+
+def public_url(request: HttpRequest, path: str) -> str:
+    """Behind a proxy the request's own scheme and host are the inner ones, so the setting comes first."""
+    return (settings.COUNTERSIGN_PUBLIC_URL or f"{request.scheme}://{request.get_host()}") + path

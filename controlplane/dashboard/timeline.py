@@ -1,0 +1,185 @@
+"""One page of a session's events, arranged as the turns of a conversation."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from controlplane.dashboard.content import Content, fill
+from gateway.journal.reading import read_events
+from gateway.llm.view import Message
+from gateway.models import Session
+from gateway.receipts.events import (
+    CallCorrected,
+    CallFinished,
+    CallRefused,
+    CallStarted,
+    Event,
+    SessionOpened,
+)
+
+PAGE_EVENTS = 60
+MAX_MESSAGES_PER_TURN = 12
+
+
+@dataclass
+class Attempt:
+    # Either may be on another page.
+    started: CallStarted | None = None
+    finished: CallFinished | None = None
+    reply: Content | None = None
+    error: Content | None = None
+
+
+@dataclass
+class Turn:
+    """One call: what was new in its request, and each attempt at an answer."""
+
+    template = "dashboard/timeline/turn.html"
+
+    first: CallStarted | CallFinished
+    # The intent of the call, even where that is on the page before.
+    request: CallStarted | None
+    attempts: dict[int, Attempt] = field(default_factory=dict)
+    messages: list[Content] = field(default_factory=list)
+    omitted_messages: int = 0
+    # The request's other parts, by role.
+    extras: dict[str, Content] = field(default_factory=dict)
+
+    @property
+    def is_correction(self) -> bool:
+        return isinstance(self.first, CallCorrected)
+
+
+@dataclass
+class Note:
+    """An event that stands alone."""
+
+    event: Event
+    subject: Content | None = None
+
+    @property
+    def template(self) -> str:
+        if isinstance(self.event, CallRefused):
+            return "dashboard/timeline/refusal.html"
+        return f"dashboard/timeline/{'opened' if isinstance(self.event, SessionOpened) else 'closed'}.html"
+
+
+@dataclass
+class Timeline:
+    entries: list[Turn | Note]
+    start: int
+    end: int
+    total: int
+    # A quarantined session's events may not even parse.
+    is_unreadable: bool = False
+
+    @property
+    def earlier(self) -> int:
+        return max(0, self.start - PAGE_EVENTS)
+
+    @property
+    def latest(self) -> int:
+        return max(self.end, self.total - PAGE_EVENTS)
+
+
+def read_timeline(session: Session, start: int, *, content: bool) -> Timeline:
+    """The page that begins at event `start`. Without `content`, no prompt or reply is read."""
+    # The events just before the page say which call an outcome at its top belongs to.
+    lookback = min(start, PAGE_EVENTS)
+    try:
+        events = read_events(session, start - lookback, lookback + PAGE_EVENTS)
+    except msgspec.DecodeError:
+        return Timeline([], start, min(start + PAGE_EVENTS, session.event_count), session.event_count, True)
+    before, shown = events[:lookback], events[lookback:]
+    if start + len(shown) < session.event_count:
+        shown = _end_between_calls(shown)
+    entries = _arrange(before, shown)
+    if content:
+        _add_content(session, entries)
+    return Timeline(entries, start, start + len(shown), session.event_count)
+
+
+def _end_between_calls(events: list[Event]) -> list[Event]:
+    """Drop the last few events, if that keeps a request and its reply on one page."""
+    running: set[str] = set()
+    end = len(events)
+    for count, event in enumerate(events, 1):
+        if isinstance(event, CallStarted):
+            running.add(event.call)
+        elif isinstance(event, CallFinished):
+            running.discard(event.call)
+        if not running and count > len(events) // 2:
+            end = count
+    return events[:end]
+
+
+def _arrange(before: list[Event], shown: list[Event]) -> list[Turn | Note]:
+    requests = {event.call: event for event in before if isinstance(event, CallStarted)}
+    entries: list[Turn | Note] = []
+    turns: dict[str, Turn] = {}
+    for event in shown:
+        if not isinstance(event, CallStarted | CallFinished):
+            entries.append(Note(event))
+            continue
+        turn = turns.get(event.call)
+        if turn is None or isinstance(event, CallCorrected):
+            turn = Turn(event, event if isinstance(event, CallStarted) else requests.get(event.call))
+            turns[event.call] = turn
+            entries.append(turn)
+        attempt = turn.attempts.setdefault(event.attempt, Attempt())
+        if isinstance(event, CallStarted):
+            attempt.started = event
+        else:
+            attempt.finished = event
+    return entries
+
+
+def _add_content(session: Session, entries: list[Turn | Note]) -> None:
+    turns = [entry for entry in entries if isinstance(entry, Turn)]
+    wanted = [content for turn in turns for content in _name_conversation(turn)]
+    for entry in entries:
+        if isinstance(entry, Note) and (subject := _named(entry.event, "subject")):
+            entry.subject = subject
+            wanted.insert(0, subject)
+    fill(session, wanted)
+    replies: list[Message] = []
+    for turn in turns:
+        dialect = turn.request.dialect if turn.request else ""
+        for message in turn.messages:
+            message.read_as_message(dialect)
+        # A request repeats the reply before it, which the page has just shown.
+        if turn.messages and any(
+            _same_words(sent, reply) for sent in turn.messages[0].messages for reply in replies
+        ):
+            del turn.messages[0]
+        for attempt in turn.attempts.values():
+            if attempt.reply:
+                attempt.reply.read_as_reply(dialect)
+                replies = list(attempt.reply.messages)
+
+
+def _name_conversation(turn: Turn) -> Iterator[Content]:
+    """Attach the turn's pieces, still empty, and yield those that the page shows."""
+    if isinstance(turn.first, CallStarted):
+        digests = (turn.first.content or {}).get("messages", [])
+        turn.messages = [Content(digest) for digest in digests[-MAX_MESSAGES_PER_TURN:]]
+        turn.omitted_messages = len(digests) - len(turn.messages)
+        # Only linked: tool definitions are long, and the same from turn to turn.
+        turn.extras = {role: found for role in ("tools", "parameters") if (found := _named(turn.first, role))}
+        yield from turn.messages
+    for attempt in turn.attempts.values():
+        attempt.reply, attempt.error = _named(attempt.finished, "reply"), _named(attempt.finished, "error")
+        yield from filter(None, (attempt.reply, attempt.error))
+
+
+def _named(event: Event | None, role: str) -> Content | None:
+    digest = (getattr(event, "content", None) or {}).get(role)
+    return Content(digest) if isinstance(digest, str) else None
+
+
+def _same_words(sent: Message, reply: Message) -> bool:
+    """Clients drop a reply's reasoning when they send it back. Anything else that differs is news."""
+    return sent.reasoning in ("", reply.reasoning) and replace(sent, reasoning="") == replace(
+        reply, reasoning=""
+    )

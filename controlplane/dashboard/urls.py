@@ -1,0 +1,22 @@
+from django.urls import URLPattern, URLResolver, include, path
+from django.views.generic import RedirectView
+
+from controlplane.dashboard import views
+
+session_pages = [
+    path("", views.SessionDetail.as_view(), name="session"),
+    path("close/", views.CloseSession.as_view(), name="close_session"),
+    path("receipt/", views.ReceiptFile.as_view(), name="receipt"),
+    path("bundle/", views.BundleFile.as_view(), name="bundle"),
+    path("content/<str:digest>/", views.PieceFile.as_view(), name="piece"),
+]
+tenant_pages: list[URLPattern | URLResolver] = [
+    path("", RedirectView.as_view(pattern_name="sessions")),
+    path("sessions/", views.SessionList.as_view(), name="sessions"),
+    path("sessions/<uuid:id>/", include(session_pages)),
+    path("receipt-keys/", views.KeysFile.as_view(), name="receipt_keys"),
+]
+urlpatterns = [
+    path("", views.home, name="home"),
+    path("tenants/<slug:tenant>/", include(tenant_pages)),
+]
