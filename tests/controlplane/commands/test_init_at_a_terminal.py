@@ -63,6 +63,8 @@ def test_it_asks_again_after_a_slip_and_never_shows_the_key(terminal, install, m
 def test_an_interruption_ends_it_quietly(terminal):
     terminal.wait_for("tenant [main]: ")
     terminal.process.send_signal(signal.SIGINT)
+    # Python sees a signal that lands just before it blocks on a read only once that read returns.
+    os.write(terminal.descriptor, b"\n")
     terminal.wait_for("Interrupted.")
     assert terminal.process.wait(60) == 130
     assert b"Traceback" not in terminal.screen
