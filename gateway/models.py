@@ -5,7 +5,6 @@ path, and nothing that they refer to is ever deleted.
 """
 
 from typing import Any, ClassVar
-from uuid import UUID
 
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -17,7 +16,7 @@ from tenants.models import Agent, Tenant
 from tenants.scoping import TenantScoped
 
 
-class IdField(models.UUIDField[UUID | str, UUID]):
+class IdField(models.UUIDField[Any, Any]):
     """A UUID that SQLite also keeps in its public, hyphenated form, so the journal's SQL converts nothing."""
 
     def db_type(self, connection: BaseDatabaseWrapper) -> str:

@@ -104,7 +104,7 @@ class Batch:
         }
 
     def _read_versions(self, needs: Needs) -> None:
-        self.versions = dict(
+        self.versions: dict[int, int] = dict(
             self.sql.select_each(
                 "SELECT id, config_version FROM tenants_tenant WHERE id IN ({})", needs.tenants
             )

@@ -130,6 +130,8 @@ class Relay:
         body = self._scrubbed(body, self._scrubber.error(body))
         document = _parse_json(body)
         self._client_status, self._held = status, bytearray(body)
+        if status != self.status and not any(name == b"retry-after" for name, _ in self._headers):
+            self._headers.append((b"retry-after", b"1"))
         self._headers += (_TEXT_TYPE if document is None else JSON_TYPE, _UPSTREAM_ERROR_HEADER)
         return UpstreamError(status, body.decode(errors="replace") if document is None else document)
 
