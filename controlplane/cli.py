@@ -10,7 +10,7 @@ usage: countersign COMMAND [options]
   init           set up a provider, a tenant, its owner and an agent
   apply          make a tenant match a config file
   export         print a tenant's config file
-  key create     print a new agent key or REST key, once
+  key            create, list or revoke agent keys and REST keys
   sign-in-link   print a one-time link to the dashboard
   verify         check a bundle offline
   doctor         check settings, database, Redis, keys and backends
