@@ -31,7 +31,6 @@ class BaseAdmin(ModelAdmin):  # type: ignore[misc]
     identity: ClassVar[tuple[str, ...]] = ()
 
     delete_confirmation_template = delete_selected_confirmation_template = "admin/confirm_removal.html"
-    show_full_result_count = False
 
     def write(self, request: HttpRequest, form: Form, formsets: list[Any]) -> models.Model:
         """Run the action for a valid form, and return what it saved."""
@@ -48,6 +47,12 @@ class BaseAdmin(ModelAdmin):  # type: ignore[misc]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> tuple[str, ...]:
         return (*self.readonly_fields, *(self.identity if obj else ()))
+
+    def formfield_for_choice_field(
+        self, db_field: "models.Field[Any, Any]", request: HttpRequest, **kwargs: Any
+    ) -> Any:
+        # The theme would preselect the first choice, and the first role is owner.
+        return super().formfield_for_choice_field(db_field, request, choices=db_field.get_choices(), **kwargs)
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         try:

@@ -14,6 +14,7 @@ from gateway.models import Receipt, Session
 class EvidenceAdmin(BaseAdmin):
     # These tables are too long to count, or to sort by anything but their key.
     paginator = InfinitePaginator
+    show_full_result_count = False
     sortable_by = ()
 
     def view_on_site(self, obj: Any) -> str:

@@ -42,7 +42,7 @@ class Dollars(serializers.DecimalField):
 
 
 class StrictSerializer(serializers.Serializer[Any]):
-    """Refuses unknown fields by name. It ignores read-only ones, so what was read can be sent back."""
+    """Unknown fields are refused by name. Read-only ones are ignored, so what was read can be sent back."""
 
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, dict):

@@ -21,9 +21,7 @@ class _Size(serializers.Serializer[Any]):
 class Cursor(BasePagination):
     parameters = ("cursor", "limit")
 
-    def paginate_queryset(
-        self, queryset: Any, request: Request, view: APIView | None = None
-    ) -> list[Any]:
+    def paginate_queryset(self, queryset: Any, request: Request, view: APIView | None = None) -> list[Any]:
         size = _Size(data=request.query_params)
         size.is_valid(raise_exception=True)
         page = read_page(request, queryset, size.validated_data["limit"])

@@ -11,12 +11,13 @@ from controlplane.dashboard import downloads
 from controlplane.dashboard.addresses import public_url
 from controlplane.dashboard.base import SessionView, TenantView, memberships_of
 from controlplane.dashboard.filters import SessionFilter
+from controlplane.dashboard.first_call import first_call_steps
 from controlplane.dashboard.paging import read_page
 from controlplane.dashboard.timeline import read_timeline
 from gateway.journal.closing import close_session
 from gateway.journal.reading import read_pieces
 from gateway.models import Session
-from tenants.models import Agent, ModelRoute
+from tenants.models import Agent
 from tenants.roles import Permission
 
 
@@ -52,15 +53,9 @@ class SessionList(TenantView):
             # Retired agents too: their sessions stay.
             agents=Agent.of(self.tenant).order_by("name").values_list("name", flat=True).distinct(),
             states=Session.State.choices,
-            base_url=public_url(request, f"/t/{self.tenant.slug}/v1"),
-            # Templates call it, and only the empty page does.
-            example_model=self._example_model,
+            # A template calls it, and only the empty page does.
+            steps=lambda: first_call_steps(self.tenant, public_url(request, f"/t/{self.tenant.slug}/v1")),
         )
-
-    def _example_model(self) -> str:
-        # It goes into a shell command for people to paste, so only a name that needs no quoting will do.
-        plain = ModelRoute.active(self.tenant).filter(name__regex=r"^[A-Za-z0-9_./:-]+$")
-        return plain.order_by("id").values_list("name", flat=True).first() or "MODEL"
 
 
 class SessionDetail(SessionView):

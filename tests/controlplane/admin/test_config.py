@@ -89,6 +89,11 @@ def test_an_empty_form_is_a_form_error(operator, model):
     assert "required" in errors(operator.post(url(model, "add"), targets()))
 
 
+@pytest.mark.parametrize("model", [Member, RestKey])
+def test_no_role_is_preselected(operator, model):
+    assert re.search(r'name="role"[^>]*>\s*<option value="" selected', operator.get(url(model, "add")).text)
+
+
 @pytest.mark.parametrize("model", FORMS)
 def test_an_owner_is_no_operator(owner, acme, model):
     assert add(owner, model, acme).url.startswith("/admin/login/")

@@ -82,6 +82,7 @@ def test_other_mistakes_have_the_same_shape(rest):
         "agents/a%00b/",
         "changes/?name=%00",
         "agents/?limit=0",
+        "agents/?format=xml",
         "agents/?limit=many",
         "agents/?cursor=abc",
         "sessions/?cursor=12",
