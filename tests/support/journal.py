@@ -9,6 +9,7 @@ from gateway.journal.content import redacted_pieces, scanner_for
 from gateway.journal.entries import Begin, Intent, Reconcile, Result, Settle
 from gateway.journal.errors import JournalError
 from gateway.journal.ids import new_id
+from gateway.journal.reading import iter_bundle
 from gateway.llm import estimates, pricing
 from gateway.llm.dialects import CHAT
 from gateway.models import Session
@@ -17,13 +18,13 @@ from gateway.receipts.events import UNLINKED, CallFinished, CallRefused, CallSta
 from tenants.actions.agents import save_agent
 from tenants.actions.editing import editing
 from tenants.actions.keys import create_agent_key
-from tenants.models import Agent, Tenant
+from tenants.models import Agent, SigningKey, Tenant
 from tenants.roles import COMMAND_LINE
 from tenants.snapshot import load_snapshot
 from tests.support.provider import completion
+from tests.support.server import HELLO, Evidence
 
 RATES = Rates(2_000_000_000, 500_000_000, 2_500_000_000, 10_000_000_000, "route")
-HELLO = [{"role": "user", "content": "Hello"}]
 
 
 class Recorder:
@@ -139,3 +140,13 @@ class Recorder:
 
 def _pieces(values):
     return redacted_pieces(values, scanner_for(frozenset()))
+
+
+def keys_of(tenant_id):
+    return json.dumps(SigningKey.jwks(tenant_id, SigningKey.Purpose.RECEIPT)).encode()
+
+
+def evidence_of(session):
+    """Close a session and verify its bundle."""
+    close_session(session)
+    return Evidence(b"".join(iter_bundle(session, content=True)), keys_of(session.tenant_id))
