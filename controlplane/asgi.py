@@ -6,11 +6,13 @@ from typing import Any
 from channels.routing import ProtocolTypeRouter, URLRouter
 from django.core.asgi import get_asgi_application
 from django.urls import re_path
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "controlplane.settings")
 _pages: Any = get_asgi_application()
 
-from controlplane.serving.lifespan import lifespan  # noqa: E402 (these need Django set up)
+from controlplane.serving.body_cap import capping_bodies  # noqa: E402 (these need Django set up)
+from controlplane.serving.lifespan import lifespan  # noqa: E402
 from gateway.routing import http_routes, unknown_route  # noqa: E402
 
 
@@ -20,5 +22,6 @@ def _application(everything_else: Any) -> ProtocolTypeRouter:
     return ProtocolTypeRouter(protocols)
 
 
-application = _application(_pages)
+_trusted_proxies = os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1,::1")
+application = _application(ProxyHeadersMiddleware(capping_bodies(_pages), _trusted_proxies))
 gateway_application = _application(unknown_route)

@@ -7,8 +7,9 @@ completed before that settlement is committed.
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from typing import Protocol
+
+import msgspec
 
 from gateway import metrics
 from gateway.http.exchange import ClientLeft, Exchange
@@ -16,7 +17,7 @@ from gateway.identity.callers import Caller, announce_session, authenticate, ses
 from gateway.journal.batch import Placed
 from gateway.journal.content import scanner_for
 from gateway.journal.entries import Begin, Intent, Result, Settle
-from gateway.journal.errors import Quarantined, Stale, Unavailable
+from gateway.journal.errors import JournalError, Quarantined, Stale, Unavailable
 from gateway.journal.ids import new_id
 from gateway.receipts.events import UNLINKED, CallRefused, Failure, Outcome
 from gateway.refusals import Code, Refusal
@@ -28,8 +29,7 @@ MAX_DECISIONS = 20
 Gate = Callable[[], Awaitable[None]]
 
 
-@dataclass(slots=True)
-class Ending:
+class Ending(msgspec.Struct):
     """How an attempt ended: what to record, and what the client then gets."""
 
     result: Result
@@ -48,8 +48,7 @@ class Attempt(Protocol):
         """What to record if `forward` is stopped where it now stands."""
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
+class Decision(msgspec.Struct, frozen=True):
     attempts: Sequence[Attempt]
     gates: Sequence[Gate] = ()
 
@@ -72,19 +71,22 @@ async def run(worker: Worker, tenant: str, exchange: Exchange, call: Call) -> No
     announce_session(exchange)
     if worker.draining:
         raise Refusal(Code.DRAINING, "This gateway is shutting down. Try again.")
-    with worker.writer.room_for_call():
+    worker.writer.reserve_place()
+    try:
         for _ in range(MAX_DECISIONS):
             try:
                 begin, placed, decision = await _admit(worker, exchange, call, caller)
+                break
             except Stale:
                 exchange.reply_headers = ()
                 caller = await authenticate(worker.snapshots, tenant, exchange, may_be_stale=False)
                 announce_session(exchange)
-            else:
-                ending = await _forward_and_settle(worker, exchange, begin, placed, decision.attempts)
-                await ending.deliver()
-                return
-    raise Unavailable("The configuration keeps changing.")
+        else:
+            raise Unavailable("The configuration keeps changing.")
+        ending = await _forward_and_settle(worker, exchange, begin, placed, decision.attempts)
+        await ending.deliver()
+    finally:
+        worker.writer.release_place()
 
 
 async def _admit(
@@ -115,7 +117,7 @@ async def _begin(
     except Quarantined as error:
         announce_session(exchange, error.session_id, name)
         raise
-    except Unavailable:
+    except JournalError:
         announce_session(exchange, name=name)
         raise
     announce_session(exchange, *placed)

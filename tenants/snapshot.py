@@ -23,7 +23,8 @@ class Principal:
     scopes: frozenset[str]
 
 
-@dataclass(frozen=True, slots=True)
+# Compared by identity, which makes it a cheap key for what is derived from it.
+@dataclass(frozen=True, slots=True, eq=False)
 class Backend:
     name: str
     kind: str

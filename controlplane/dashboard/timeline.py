@@ -1,9 +1,10 @@
 """One page of a session's events, arranged as the turns of a conversation."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import msgspec
+from msgspec.structs import replace
 
 from controlplane.dashboard.content import Content, fill
 from gateway.journal.reading import read_events

@@ -44,6 +44,7 @@ def serve(listener: socket.socket, application: str, workers: int) -> None:
         log_config=None,
         access_log=False,
         server_header=False,
+        proxy_headers=False,  # only pages read them, and controlplane.asgi sees to that
         # Longer than clients and load balancers keep a connection, so that they close it first.
         timeout_keep_alive=75,
         timeout_graceful_shutdown=2,

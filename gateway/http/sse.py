@@ -1,7 +1,8 @@
 """Splits a server-sent event stream into frames, wherever its bytes happen to be cut."""
 
 import re
-from typing import NamedTuple
+
+import msgspec
 
 MAX_FRAME_BYTES = 16 * 1024**2
 
@@ -11,7 +12,7 @@ _COMMENT_LINE = re.compile(rb":[^\r\n]{0,200}\r?\n")
 _UTF8_BOM = b"\xef\xbb\xbf"
 
 
-class Frame(NamedTuple):
+class Frame(msgspec.Struct, frozen=True, gc=False):
     raw: bytes
     # None for a frame that dispatches no event, such as a comment.
     data: str | None
@@ -59,9 +60,12 @@ class SseParser:
 
 
 def _parse(raw: bytes) -> Frame:
+    lines = raw.splitlines()
+    if len(lines) == 2 and raw.startswith(b"data: "):  # nearly every frame
+        return Frame(raw, lines[0][6:].decode("utf-8", "replace"))
     data: list[bytes] = []
     event = b""
-    for line in raw.splitlines():
+    for line in lines:
         name, _, value = line.partition(b":")
         if name == b"data":
             data.append(value.removeprefix(b" "))

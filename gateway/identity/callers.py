@@ -1,7 +1,8 @@
 """Who is calling, and under which session name."""
 
 import re
-from dataclasses import dataclass, field
+
+import msgspec
 
 from gateway.http.exchange import Exchange
 from gateway.identity.snapshots import Snapshots
@@ -14,11 +15,13 @@ _SESSION_HEADERS = (b"x-countersign-session", b"x-pv-session")
 _SESSION_NAME = re.compile(r"[!-.0-~]{1,128}")
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(msgspec.Struct, frozen=True):
     snapshot: Snapshot
     principal: Principal
-    key: bytes = field(repr=False)
+    key: bytes
+
+    def __repr__(self) -> str:
+        return f"Caller({self.principal.agent})"
 
     def require(self, scope: Scope) -> None:
         if scope not in self.principal.scopes:
@@ -72,7 +75,7 @@ def _presented_keys(headers: dict[bytes, bytes]) -> list[bytes]:
         headers.get(b"x-api-key"),
         headers.get(b"x-goog-api-key"),
     )
-    return [key for key in given if key]
+    return list(filter(None, given))
 
 
 def _find(snapshot: Snapshot | None, keys: list[bytes]) -> Caller | None:

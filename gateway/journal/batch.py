@@ -5,6 +5,7 @@ changes only under its session's lock.
 """
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,6 @@ from django.db import connections, transaction
 
 from gateway import metrics
 from gateway.journal import heads
-from gateway.journal.content import Piece
 from gateway.journal.errors import Busy, JournalError, Quarantined
 from gateway.journal.heads import CLOSED, CLOSING, QUARANTINED, Head, LockedSession
 from gateway.journal.sql import Row, Sql
@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 # Checking a longer chain inside a batch would hold up other calls; `closing.finish` checks it outside.
 MAX_EVENTS_CHECKED_IN_BATCH = 500
+_SECRET_BYTES = 32
 
 
 class Placed(NamedTuple):
@@ -88,7 +89,7 @@ class Batch:
         # Long chains that were checked before this transaction, by session id.
         self.checked_chains: dict[str, ChainReader] = {}
         self._changed_calls: dict[str, OpenCall | None] = {}
-        self._pieces: dict[tuple[str, str], bytes] = {}
+        self._entropy = b""
         self._receipts: list[Row] = []
 
         needs = Needs()
@@ -150,10 +151,12 @@ class Batch:
             self._newest[head.name_key] = head.id
         return session
 
-    def store(self, session: LockedSession, piece: Piece) -> str:
-        digest = session.digest(piece.fingerprint)
-        self._pieces[session.head.id, digest] = piece.data
-        return digest
+    def new_secret(self) -> bytes:
+        if not self._entropy:
+            # Drawn for many sessions at once, since each system call costs this thread the GIL.
+            self._entropy = os.urandom(_SECRET_BYTES * 16)
+        secret, self._entropy = self._entropy[:_SECRET_BYTES], self._entropy[_SECRET_BYTES:]
+        return secret
 
     def call(self, call_id: str) -> OpenCall | None:
         return self._changed_calls.get(call_id, self._calls.get(call_id))
@@ -219,7 +222,7 @@ class Batch:
         )
         sql.insert(
             "INSERT INTO gateway_piece (session_id, digest, data) VALUES {} ON CONFLICT DO NOTHING",
-            [(*key, data) for key, data in self._pieces.items()],
+            [(s.head.id, digest, data) for s in changed for digest, data in sorted(s.new_pieces.items())],
         )
         sql.insert(
             f"INSERT INTO gateway_opencall ({', '.join(OpenCall._fields)}) VALUES {{}}"

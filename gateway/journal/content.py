@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -13,7 +13,7 @@ from gateway.receipts.content import fingerprint
 _encode_json = msgspec.json.Encoder().encode
 
 
-class Piece(NamedTuple):
+class Piece(msgspec.Struct, frozen=True, gc=False):
     data: bytes
     fingerprint: bytes
 
@@ -57,7 +57,7 @@ def redacted_pieces(
     values: Sequence[Any], scanner: CredentialScanner, memory_scope: bytes = b""
 ) -> list[Piece]:
     """One piece for each value. Within a `memory_scope`, a clean piece is scanned only once."""
-    pieces = [plain_piece(value) for value in values]
+    pieces = list(map(plain_piece, values))
     unscanned = pieces
     if memory_scope:
         unscanned = [piece for piece in pieces if memory_scope + piece.fingerprint not in _recently_clean]
@@ -65,13 +65,20 @@ def redacted_pieces(
     if scanner.finds_any(b"\n".join([piece.data for piece in unscanned])):
         suspect = {piece.fingerprint for piece in unscanned if scanner.finds_any(piece.data)}
     if memory_scope:
-        _recently_clean.update([memory_scope + key for _, key in pieces if key not in suspect])
+        _recently_clean.update(
+            [memory_scope + piece.fingerprint for piece in pieces if piece.fingerprint not in suspect]
+        )
     if not suspect:
         return pieces
     return [
         plain_piece(_redact(value, scanner)) if piece.fingerprint in suspect else piece
         for value, piece in zip(values, pieces, strict=True)
     ]
+
+
+def redacted_piece(value: Any, scanner: CredentialScanner) -> Piece:
+    piece = plain_piece(value)
+    return plain_piece(_redact(value, scanner)) if scanner.finds_any(piece.data) else piece
 
 
 def _redact(value: Any, scanner: CredentialScanner, name: str = "") -> Any:

@@ -1,17 +1,17 @@
 """What can be appended to the journal. Applying an entry twice has the effect of applying it once."""
 
-import os
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 
 import msgspec
 
 from gateway.journal import heads, histories
 from gateway.journal.batch import Batch, Needs, OpenCall, Placed
 from gateway.journal.content import Piece, plain_piece
-from gateway.journal.errors import Quarantined, Stale, Unavailable
+from gateway.journal.errors import LeaseLost, Quarantined, Stale
 from gateway.journal.heads import OPEN, Head, LockedSession
 from gateway.journal.ids import new_id
 from gateway.receipts.chain import ChainReader
+from gateway.receipts.content import salted_digest
 from gateway.receipts.events import (
     UNLINKED,
     CallCorrected,
@@ -29,8 +29,7 @@ from tenants.snapshot import EvidenceKeys, Principal
 _EVENT_BYTES = 1024
 
 
-@dataclass(slots=True)
-class Intent:
+class Intent(msgspec.Struct):
     """An attempt's first event, before the journal links it and fills in its digests."""
 
     event: CallStarted
@@ -38,17 +37,12 @@ class Intent:
     pieces: dict[str, Piece]
     sent: bytes  # the fingerprint of the bytes that go upstream
 
-    @property
-    def size(self) -> int:
-        return sum([len(data) for data, _ in (*self.messages, *self.pieces.values())])
 
-
-@dataclass(slots=True)
-class Result:
+class Result(msgspec.Struct):
     """An attempt's last event, likewise."""
 
     event: CallFinished
-    pieces: dict[str, Piece] = field(default_factory=dict)
+    pieces: dict[str, Piece] = {}
     received: bytes | None = None
 
     @classmethod
@@ -57,8 +51,7 @@ class Result:
         return cls(CallFinished(*UNLINKED, started.call, started.attempt, Outcome.NOT_SENT, None))
 
 
-@dataclass(slots=True)
-class Begin:
+class Begin(msgspec.Struct):
     """A call's arrival in its session: admitted with an intent, or refused."""
 
     keys: EvidenceKeys
@@ -67,23 +60,19 @@ class Begin:
     first: Intent | CallRefused
     # Where the last try put it, whether or not that try is known to have committed.
     written: tuple[Placed, int] | None = None
-    _name_key: str = field(init=False)
-    _secret: bytes = field(init=False)
+    _name_key: str = ""
 
     def __post_init__(self) -> None:
-        self._name_key = (
-            heads.name_key(self.keys, self.principal, self.session_name) if self.session_name else ""
-        )
-        # Drawn here because the system call would cost the writer's thread the GIL.
-        self._secret = os.urandom(32)
+        if self.session_name:
+            self._name_key = heads.name_key(self.keys, self.principal, self.session_name)
 
     @property
     def event(self) -> CallStarted | CallRefused:
         return self.first.event if isinstance(self.first, Intent) else self.first
 
-    @property
     def size(self) -> int:
-        return _EVENT_BYTES + (self.first.size if isinstance(self.first, Intent) else 0)
+        first = self.first
+        return _size_with((*first.messages, *first.pieces.values()) if isinstance(first, Intent) else ())
 
     def declare(self, needs: Needs) -> None:
         needs.tenants.add(self.keys.tenant_id)
@@ -97,7 +86,7 @@ class Begin:
         if batch.versions.get(self.keys.tenant_id) != self.event.config_version:
             raise Stale
         if not batch.lease_is_live:
-            raise Unavailable("This worker's lease has run out.")
+            raise LeaseLost
         session = self._session(batch)
         placed = Placed(session.head.id, session.head.name)
         self.written = placed, session.head.event_count
@@ -128,7 +117,6 @@ class Begin:
             batch,
             self.keys,
             self.principal,
-            self._secret,
             name=self.session_name,
             name_key=self._name_key,
             previous=newest.head if newest else None,
@@ -138,8 +126,7 @@ class Begin:
         return session
 
 
-@dataclass(slots=True)
-class Settle:
+class Settle(msgspec.Struct):
     """An attempt's outcome. With `then`, the next attempt starts in the same commit."""
 
     keys: EvidenceKeys
@@ -148,9 +135,8 @@ class Settle:
     result: Result
     then: Intent | None = None
 
-    @property
     def size(self) -> int:
-        return _EVENT_BYTES + sum([len(data) for data, _ in self.result.pieces.values()])
+        return _size_with(self.result.pieces.values())
 
     def declare(self, needs: Needs) -> None:
         needs.sessions[self.placed.session_id] = self.keys
@@ -171,7 +157,7 @@ class Settle:
                 else:
                     session.head.running_calls -= 1
         if self.then and not ((following := batch.call(event.call)) and following.lease_id):
-            raise Unavailable("The call was settled while this worker was away.")
+            raise LeaseLost
         return self.placed
 
     def retraction(self) -> "Settle | None":
@@ -189,14 +175,13 @@ class Settle:
         """The reconciler charged this call already, so what really happened is noted and charges nothing."""
         original = session.head
         if original.state != OPEN:
-            session = _open_session(batch, self.keys, self.principal, os.urandom(32), previous=original)
+            session = _open_session(batch, self.keys, self.principal, previous=original)
             session.begin_closing(StopReason.CORRECTION.value)
         correction = CallCorrected(**msgspec.structs.asdict(self.result.event), corrects_session=original.id)
         _finish_attempt(batch, session, self.result, correction)
 
 
-@dataclass(slots=True)
-class Reconcile:
+class Reconcile(msgspec.Struct):
     """Settles a lost worker's call as uncertain, at its hold."""
 
     keys: EvidenceKeys
@@ -219,8 +204,7 @@ class Reconcile:
         return Placed(session.head.id, session.head.name)
 
 
-@dataclass(slots=True)
-class Close:
+class Close(msgspec.Struct):
     """Stops a session taking calls. The batch signs it as soon as none is running."""
 
     keys: EvidenceKeys
@@ -242,6 +226,13 @@ class Close:
         return Placed(session.head.id, session.head.name)
 
 
+def _size_with(pieces: Iterable[Piece]) -> int:
+    size = _EVENT_BYTES
+    for piece in pieces:
+        size += len(piece.data)
+    return size
+
+
 def _session_of_call(batch: Batch, session_id: str, call_id: str) -> LockedSession:
     try:
         return batch.session(session_id)
@@ -254,7 +245,6 @@ def _open_session(
     batch: Batch,
     keys: EvidenceKeys,
     principal: Principal,
-    secret: bytes,
     *,
     name: str | None = None,
     name_key: str = "",
@@ -271,14 +261,18 @@ def _open_session(
         name_key=name_key,
         generation=previous.generation + 1 if previous and name else 0,
         previous_id=previous_id,
-        secret=secret,
+        secret=batch.new_secret(),
     )
     session = batch.add_session(keys, head)
     opened = SessionOpened(*UNLINKED, keys.tenant, session_id, principal.agent, name, previous_id)
     if principal.subject:
-        opened.content = {"subject": batch.store(session, plain_piece(principal.subject))}
+        opened.content = _store_roles(session, {"subject": plain_piece(principal.subject)})
     session.append(opened, batch.time)
     return session
+
+
+def _store_roles(session: LockedSession, pieces: dict[str, Piece]) -> ContentRefs:
+    return dict(zip(pieces, session.store(pieces.values()), strict=True))
 
 
 def _start_attempt(batch: Batch, session: LockedSession, intent: Intent) -> None:
@@ -290,14 +284,14 @@ def _start_attempt(batch: Batch, session: LockedSession, intent: Intent) -> None
             head.histories, head.secret, head.event_count, fingerprints
         )
     new_messages = intent.messages[event.prefix.count :] if event.prefix else intent.messages
-    refs: ContentRefs = {role: batch.store(session, piece) for role, piece in intent.pieces.items()}
-    refs["messages"] = [batch.store(session, piece) for piece in new_messages]
-    event.content, event.sent = refs, session.digest(intent.sent)
+    refs = _store_roles(session, intent.pieces)
+    refs["messages"] = session.store(new_messages)
+    event.content, event.sent = refs, salted_digest(head.secret, intent.sent)
     batch.set_call(event.call, OpenCall(event.call, head.id, batch.lease_id, event.attempt, head.event_count))
     session.append(event, batch.time)
 
 
 def _finish_attempt(batch: Batch, session: LockedSession, result: Result, event: CallFinished) -> None:
-    event.content = {role: batch.store(session, piece) for role, piece in result.pieces.items()} or None
-    event.received = session.digest(result.received) if result.received else None
+    event.content = _store_roles(session, result.pieces) or None
+    event.received = salted_digest(session.head.secret, result.received) if result.received else None
     session.append(event, batch.time)

@@ -27,3 +27,16 @@ class Unavailable(JournalError):
 
 class Overloaded(Unavailable):
     """Too much is already waiting for the database."""
+
+
+class Rejected(Unavailable):
+    """The database answers, but failed on this entry."""
+
+    def __init__(self, cause: str, *, may_pass: bool) -> None:
+        super().__init__(cause)
+        # The fault lies with the moment, such as a full disk or a lock, and not with the entry.
+        self.may_pass = may_pass
+
+
+class LeaseLost(JournalError):
+    """This worker's lease ran out, so the reconciler may settle its calls, and it starts no attempt."""

@@ -1,14 +1,17 @@
 """A session's row, as one transaction holds it."""
 
 import hmac
+from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
+from gateway.journal.content import Piece
 from gateway.journal.sql import Row
-from gateway.receipts import content
 from gateway.receipts.chain import event_hash
+from gateway.receipts.content import salted_digest
 from gateway.receipts.events import Event, encode_event
 from gateway.receipts.receipt import Totals
 from tenants.snapshot import EvidenceKeys, Principal
@@ -57,13 +60,14 @@ def name_key(keys: EvidenceKeys, principal: Principal, name: str) -> str:
 
 
 class LockedSession:
-    __slots__ = ("changed", "head", "keys", "new_events", "totals")
+    __slots__ = ("changed", "head", "keys", "new_events", "new_pieces", "totals")
 
     def __init__(self, keys: EvidenceKeys, head: Head, totals: Totals) -> None:
         self.keys = keys
         self.head = head
         self.totals = totals
         self.new_events: list[bytes] = []
+        self.new_pieces: dict[str, bytes] = {}
         self.changed = False
 
     @classmethod
@@ -75,8 +79,8 @@ class LockedSession:
         return session
 
     def to_row(self, now: str) -> Row:
-        self.totals.cost_usd_nanos = min(self.totals.cost_usd_nanos, _MAX_BIGINT)
-        astuple = msgspec.structs.astuple
+        if self.totals.cost_usd_nanos > _MAX_BIGINT:
+            self.totals.cost_usd_nanos = _MAX_BIGINT
         return (*astuple(self.head), *astuple(self.totals), self._mac(), now, now)
 
     def append(self, event: Event, time: str) -> None:
@@ -89,8 +93,13 @@ class LockedSession:
         self.totals.add(event)
         self.changed = True
 
-    def digest(self, fingerprint: bytes) -> str:
-        return content.digest(content.salt_for(self.head.secret, fingerprint), fingerprint)
+    def store(self, pieces: Iterable[Piece]) -> list[str]:
+        """Add content to the session, and return the digests by which events name it."""
+        secret, digests = self.head.secret, []
+        for piece in pieces:
+            digests.append(digest := salted_digest(secret, piece.fingerprint))
+            self.new_pieces[digest] = piece.data
+        return digests
 
     def begin_closing(self, stop_reason: str) -> None:
         if self.head.state == OPEN:
@@ -105,5 +114,5 @@ class LockedSession:
         return isinstance(stored, bytes) and hmac.compare_digest(stored, self._mac())
 
     def _mac(self) -> bytes:
-        covered = _pack(msgspec.structs.astuple(self.head))
+        covered = _pack(astuple(self.head))
         return blake2b(covered, key=self.keys.journal_key, person=b"session head", digest_size=24).digest()

@@ -1,4 +1,4 @@
-"""A worker's batch writer: one thread that commits whatever is waiting, with no timer.
+"""A worker's batch writer: whenever its thread is free, it commits whatever is waiting, with no timer.
 
 A settlement is retried until it commits, whether or not anyone still waits for it. An admission that
 its caller gave up on is dropped, or retracted if it may have committed.
@@ -8,17 +8,17 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from queue import Empty, SimpleQueue
+from collections import deque
+from queue import SimpleQueue
 
-from django.db import InterfaceError, OperationalError, connections
+import msgspec
+from django.db import connections
 
 from gateway import metrics
-from gateway.journal.batch import Placed, append
+from gateway.journal.batch import Placed
+from gateway.journal.committer import Committer, Results
 from gateway.journal.entries import Begin, Settle
-from gateway.journal.errors import Busy, JournalError, Overloaded, Unavailable
+from gateway.journal.errors import Busy, JournalError, Overloaded, Rejected, Unavailable
 
 logger = logging.getLogger(__name__)
 
@@ -27,36 +27,33 @@ SETTLEMENT_RESERVE_BYTES = 8 * 1024
 MAX_BATCH_ENTRIES = 512
 MAX_BATCH_BYTES = 8 * 1024**2
 PATIENCE_SECONDS = 8.0
-MAX_FAILURES = 3
+MAX_REJECTIONS = 3
 _TICK_SECONDS = 0.5
 
 
-@dataclass(slots=True, eq=False)
-class _Job:
+class _Job(msgspec.Struct, eq=False):
     entry: Begin | Settle
     size: int
     future: "asyncio.Future[Placed] | None"
     deadline: float
-    failures: int = 0
+    rejections: int = 0
     pause: float = 0.001
-    due: float = 0.0
 
-
-_Done = list[tuple[_Job, Placed | JournalError]]
+    def waiter(self) -> "asyncio.Future[Placed] | None":
+        return None if self.future is None or self.future.done() else self.future
 
 
 class Writer:
     """Call its methods on the event loop that created it."""
 
     def __init__(self, lease_id: str) -> None:
-        self._lease_id = lease_id
         self._loop = asyncio.get_running_loop()
-        self._queue: SimpleQueue[_Job | None] = SimpleQueue()
-        self._jobs: dict[_Job, None] = {}
+        self._unfinished: dict[_Job, None] = {}  # oldest first
+        self._waiting: deque[_Job] = deque()
         self._bytes = 0
-        self._deferred: list[_Job] = []  # the thread's own
-        self._database_is_down = False  # the thread's own
-        self._thread = threading.Thread(target=self._run, name="journal-writer", daemon=True)
+        self._thread_is_claimed = False
+        self._batches: SimpleQueue[list[_Job] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._write, args=[lease_id], name="journal", daemon=True)
         self._thread.start()
         self._ticker = self._loop.call_later(_TICK_SECONDS, self._tick)
 
@@ -64,26 +61,24 @@ class Writer:
     def is_idle(self) -> bool:
         return not self._bytes
 
-    @contextmanager
-    def room_for_call(self) -> Iterator[None]:
-        """Keep a place for a call's settlement, which is never turned away."""
+    def reserve_place(self) -> None:
+        """Keep a place for a call's settlement, which is never turned away. Release it when the call ends."""
         self._check_room()
         self._bytes += SETTLEMENT_RESERVE_BYTES
-        try:
-            yield
-        finally:
-            self._bytes -= SETTLEMENT_RESERVE_BYTES
+
+    def release_place(self) -> None:
+        self._bytes -= SETTLEMENT_RESERVE_BYTES
 
     def commit(self, entry: Begin | Settle) -> "asyncio.Future[Placed]":
         """Queue an entry. The future fails with a JournalError, at the latest after PATIENCE_SECONDS."""
         if isinstance(entry, Begin):
             self._check_room()
         future: asyncio.Future[Placed] = self._loop.create_future()
-        self._enqueue(entry, future)
+        self._add(entry, future)
         return future
 
     def commit_unattended(self, entry: Settle) -> None:
-        self._enqueue(entry, None)
+        self._add(entry, None)
 
     async def stop(self) -> None:
         """Give what is queued a last chance to commit. The reconciler settles whatever does not."""
@@ -91,135 +86,89 @@ class Writer:
         while self._bytes and time.monotonic() < deadline:  # noqa: ASYNC110 (once, at shutdown)
             await asyncio.sleep(0.01)
         self._ticker.cancel()
-        self._queue.put(None)
+        self._batches.put(None)
         await asyncio.to_thread(self._thread.join, 1)
 
     def _check_room(self) -> None:
         if self._bytes > MAX_QUEUED_BYTES:
             raise Overloaded
 
-    def _enqueue(self, entry: Begin | Settle, future: "asyncio.Future[Placed] | None") -> None:
-        job = _Job(entry, entry.size, future, time.monotonic() + PATIENCE_SECONDS)
-        self._jobs[job] = None
+    def _add(self, entry: Begin | Settle, future: "asyncio.Future[Placed] | None") -> None:
+        job = _Job(entry, entry.size(), future, time.monotonic() + PATIENCE_SECONDS)
+        self._unfinished[job] = None
         self._bytes += job.size
-        self._queue.put(job)
+        self._queue(job)
 
-    def _deliver(self, done: _Done) -> None:
-        for job, result in done:
-            del self._jobs[job]
-            self._bytes -= job.size
-            waiter = job.future if job.future and not job.future.done() else None
-            if waiter and isinstance(result, Placed):
-                waiter.set_result(result)
-                continue
-            if waiter and isinstance(result, JournalError):
-                waiter.set_exception(result)
-            if retraction := job.entry.retraction():
-                self.commit_unattended(retraction)
+    def _queue(self, job: _Job) -> None:
+        self._waiting.append(job)
+        if not self._thread_is_claimed:
+            self._thread_is_claimed = True
+            # After the callbacks that are already due, which are likely to add entries of their own.
+            self._loop.call_soon(self._hand_over)
 
-    def _tick(self) -> None:
-        # One sweep instead of a timer for each entry. It runs here because the thread itself may be stuck.
-        now = time.monotonic()
-        for job in self._jobs:
-            if job.deadline > now:
-                break
-            if job.future and not job.future.done():
-                job.future.set_exception(Unavailable("The database did not answer in time."))
-        metrics.QUEUED_BYTES.set(self._bytes)
-        self._ticker = self._loop.call_later(_TICK_SECONDS, self._tick)
-
-    # Everything below runs on the writer's thread.
-
-    def _run(self) -> None:
-        while (jobs := self._take_waiting()) is not None:
-            done: _Done = []
-            wanted = []
-            for job in jobs:
-                if isinstance(job.entry, Begin) and job.future and job.future.done():
-                    done.append((job, Unavailable()))
-                else:
-                    wanted.append(job)
-            if wanted:
-                self._commit(wanted, done)
-            if done:
-                self._loop.call_soon_threadsafe(self._deliver, done)
-        connections.close_all()
-
-    def _take_waiting(self) -> list[_Job] | None:
+    def _hand_over(self) -> None:
         jobs: list[_Job] = []
         size = 0
-        wait = None
-        if self._deferred:
-            now, waiting, self._deferred = time.monotonic(), self._deferred, []
-            for job in waiting:
-                if job.due <= now and len(jobs) < MAX_BATCH_ENTRIES and size < MAX_BATCH_BYTES:
-                    jobs.append(job)
-                    size += job.size
-                else:
-                    self._deferred.append(job)
-            wait = max(min((job.due for job in self._deferred), default=now) - now, 0)
-        try:
-            while len(jobs) < MAX_BATCH_ENTRIES and size < MAX_BATCH_BYTES:
-                queued = self._queue.get(block=not jobs, timeout=wait)
-                if queued is None:
-                    return None
-                jobs.append(queued)
-                size += queued.size
-        except Empty:
-            pass
-        return jobs
-
-    def _commit(self, jobs: list[_Job], done: _Done) -> None:
-        try:
-            results = append([job.entry for job in jobs], self._lease_id)
-        except Exception as error:
-            self._recover(jobs, error, done)
-            return
-        self._database_is_down = False
-        for job, result in zip(jobs, results, strict=True):
-            if isinstance(result, Busy):
-                self._defer(job)
+        while self._waiting and len(jobs) < MAX_BATCH_ENTRIES and size < MAX_BATCH_BYTES:
+            job = self._waiting.popleft()
+            if isinstance(job.entry, Begin) and not job.waiter():
+                self._finish(job, Unavailable())
             else:
-                done.append((job, result))
+                jobs.append(job)
+                size += job.size
+        self._thread_is_claimed = bool(jobs)
+        if jobs:
+            self._batches.put(jobs)
 
-    def _recover(self, jobs: list[_Job], error: Exception, done: _Done) -> None:
-        """Find out whether the database or one entry is at fault, and let the others through."""
-        if not self._reconnect():
-            for job in jobs:
-                if isinstance(job.entry, Settle):
-                    self._defer(job)
-                else:
-                    done.append((job, Unavailable("The database cannot be reached.")))
-        elif len(jobs) > 1:
-            self._commit(jobs[: len(jobs) // 2], done)
-            self._commit(jobs[len(jobs) // 2 :], done)
-        else:
-            self._retry_alone(jobs[0], error, done)
+    def _write(self, lease_id: str) -> None:
+        """All that runs on the writer's thread."""
+        committer = Committer(lease_id)
+        while jobs := self._batches.get():
+            self._loop.call_soon_threadsafe(
+                self._take_results, jobs, committer.commit([job.entry for job in jobs])
+            )
+        connections.close_all()
 
-    def _retry_alone(self, job: _Job, error: Exception, done: _Done) -> None:
-        passing = isinstance(error, OperationalError | InterfaceError)
-        job.failures += not (passing and isinstance(job.entry, Settle))
-        if job.failures < MAX_FAILURES:
-            self._defer(job)
+    def _take_results(self, jobs: list[_Job], results: Results) -> None:
+        for job, result in zip(jobs, results, strict=True):
+            if isinstance(result, JournalError) and self._is_worth_retrying(job, result):
+                job.pause = min(job.pause * 2, 0.25)
+                self._loop.call_later(job.pause, self._queue, job)
+            else:
+                self._finish(job, result)
+        self._loop.call_soon(self._hand_over)
+
+    def _is_worth_retrying(self, job: _Job, error: JournalError) -> bool:
+        settles = isinstance(job.entry, Settle)
+        if isinstance(error, Rejected):
+            # Even a fault of the entry's own may pass: two workers can race to open one name.
+            job.rejections += not (settles and error.may_pass)
+            return job.rejections < MAX_REJECTIONS
+        return isinstance(error, Busy) or (settles and type(error) is Unavailable)
+
+    def _finish(self, job: _Job, result: Placed | JournalError) -> None:
+        del self._unfinished[job]
+        self._bytes -= job.size
+        entry, waiter = job.entry, job.waiter()
+        if waiter and isinstance(result, Placed):
+            waiter.set_result(result)
             return
-        # Only the type: a driver's message can quote the row, and so a prompt.
-        logger.error("The journal could not take an entry: %s", type(error).__name__)
-        done.append((job, Unavailable("The database did not take the record.")))
-        if isinstance(job.entry, Settle) and (bare := job.entry.bare()) != job.entry:
-            self._loop.call_soon_threadsafe(self.commit_unattended, bare)
+        if waiter and isinstance(result, JournalError):
+            waiter.set_exception(result)
+        if isinstance(result, Rejected):
+            logger.error("The journal could not take an entry: %s", result)
+            if isinstance(entry, Settle) and entry.bare() != entry:
+                self.commit_unattended(entry.bare())
+        if retraction := entry.retraction():
+            self.commit_unattended(retraction)
 
-    def _reconnect(self) -> bool:
-        try:
-            connections.close_all()
-            append([], self._lease_id)
-        except Exception as error:
-            if not self._database_is_down:
-                logger.error("The database cannot be written: %s", error)
-            self._database_is_down = True
-            return False
-        return True
-
-    def _defer(self, job: _Job) -> None:
-        job.pause = min(job.pause * 2, 0.25)
-        job.due = time.monotonic() + job.pause
-        self._deferred.append(job)
+    def _tick(self) -> None:
+        # One sweep instead of a timer for each entry. It runs here because the thread may be stuck.
+        now = time.monotonic()
+        for job in self._unfinished:
+            if job.deadline > now:
+                break
+            if waiter := job.waiter():
+                waiter.set_exception(Unavailable("The database did not answer in time."))
+        metrics.QUEUED_BYTES.set(self._bytes)
+        self._ticker = self._loop.call_later(_TICK_SECONDS, self._tick)

@@ -1,18 +1,18 @@
 """One try of a model call at one target: its intent, its request, and what to record of its reply."""
 
 import time
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import NoReturn
 
 import aiohttp
+import msgspec
 from yarl import URL
 
 from gateway import outbound
 from gateway.http.crossing import headers_for_upstream, scrubber_for
 from gateway.http.exchange import Exchange
 from gateway.identity.callers import Caller
-from gateway.journal.content import Piece, redacted_pieces
+from gateway.journal.content import Piece, redacted_piece
 from gateway.journal.entries import Intent, Result
 from gateway.llm import estimates, pricing
 from gateway.llm.codec import Dialect
@@ -28,8 +28,7 @@ from tenants.snapshot import Route, Target
 _parse_url = lru_cache(maxsize=4096)(URL)
 
 
-@dataclass(frozen=True, slots=True)
-class Parsed:
+class Parsed(msgspec.Struct, frozen=True):
     dialect: Dialect
     body: bytes
     request: Request
@@ -92,7 +91,7 @@ class ModelAttempt:
             result = self._result(
                 outcome, Failure(Code.UPSTREAM_ERROR.value, "The upstream answered with an error.")
             )
-            result.pieces["error"] = redacted_pieces([error.document], parsed.scanner)[0]
+            result.pieces["error"] = redacted_piece(error.document, parsed.scanner)
             return Ending(result, relay.deliver, error.may_pass and not exchange.started)
         except Refusal as refusal:
             return self._failure(
@@ -135,9 +134,7 @@ class ModelAttempt:
         # Providers do not bill a request that they turned down, unless they say so.
         if outcome is not Outcome.FAILED or reply.tokens:
             self._charge(event, reply, relay)
-        pieces = (
-            {"reply": redacted_pieces([reply.document], self._parsed.scanner)[0]} if reply.messages else {}
-        )
+        pieces = {"reply": redacted_piece(reply.document, self._parsed.scanner)} if reply.messages else {}
         return Result(event, pieces, relay.received.digest() if relay.status else None)
 
     def _charge(self, event: CallFinished, reply: Reply, relay: Relay) -> None:

@@ -1,7 +1,9 @@
 """Carries an upstream's reply to the client, all but its end, which `deliver` sends once it is settled."""
 
+import asyncio
 import json
 import time
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
@@ -19,6 +21,7 @@ from gateway.refusals import Code, Refusal
 # Keep-alives are held this long, so that an early failure can still be a real HTTP error.
 HOLD_KEEP_ALIVES_SECONDS = 10
 MAX_REPLY_NESTING = 100
+_BODY_END_SECONDS = 0.1
 
 _STREAM_HEADERS = ((b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no"))
 _TEXT_TYPE = (b"content-type", b"text/plain; charset=utf-8")
@@ -161,6 +164,12 @@ class Relay:
             raise Refusal(Code.UPSTREAM_CUT, "The upstream's stream ended before its reply was whole.")
         if not self._exchange.started:
             await self._start_stream()
+        self._held = bytearray(self._take(len(self._held)))
+        if not response.content.is_eof():
+            # A connection can be used again only once the end of its body, which follows at once, is read.
+            with suppress(aiohttp.ClientError, TimeoutError):
+                async with asyncio.timeout(_BODY_END_SECONDS):
+                    await response.content.readany()
 
     async def _relay_frames(self, reader: StreamReader, frames: list[Frame]) -> bool:
         """Send what may be sent in one write, hold the rest, and say whether the stream has ended."""
@@ -168,39 +177,42 @@ class Relay:
         try:
             for frame in frames:
                 verdict = reader.read(frame)
-                if verdict is Verdict.ERROR:
-                    raise self._stream_error(frame, sendable)
-                if verdict is Verdict.HIDE:
-                    self.changes.add("usage_chunk_hidden")
+                if verdict is Verdict.RELAY:
+                    held += frame.raw
+                    sendable = len(held)
+                elif verdict is Verdict.KEEP_ALIVE:
+                    held += frame.raw
+                    sendable = len(held) if self._may_keep_alive(reader) else sendable
                     continue
-                if verdict is Verdict.LAST_OUTPUT and self._first_event_at:
-                    sendable = len(held)
-                held += self._scrubbed(frame.raw, self._scrubber.reply(frame.raw))
-                if verdict is Verdict.END:
-                    return True
-                if verdict is not Verdict.KEEP_ALIVE:
-                    self._first_event_at = self._first_event_at or time.monotonic()
-                if verdict is Verdict.RELAY or (
-                    verdict is Verdict.KEEP_ALIVE and self._may_keep_alive(reader)
-                ):
-                    sendable = len(held)
+                elif verdict is Verdict.ERROR:
+                    raise self._stream_error(frame, sendable)
+                elif verdict is Verdict.HIDE:
+                    self.changes.add("usage_chunk_hidden")
+                else:
+                    if verdict is Verdict.LAST_OUTPUT and self._first_event_at:
+                        sendable = len(held)  # an earlier "last" output was not the last
+                    held += frame.raw
+                    if verdict is Verdict.END:
+                        return True
+                self._first_event_at = self._first_event_at or time.monotonic()
             return False
         finally:
             # What came before a fault still reaches the client, wherever the network happened to cut it.
-            await self._send(sendable)
+            if sendable:
+                if not self._exchange.started:
+                    await self._start_stream()
+                await self._exchange.write(self._take(sendable))
+
+    def _take(self, count: int) -> bytes:
+        """Take the first bytes that are held, fit to send."""
+        chunk = bytes(self._held[:count])
+        del self._held[:count]
+        return self._scrubbed(chunk, self._scrubber.reply(chunk))
 
     def _may_keep_alive(self, reader: StreamReader) -> bool:
         return not reader.finished and bool(
             self._first_event_at or self.silent_seconds > HOLD_KEEP_ALIVES_SECONDS
         )
-
-    async def _send(self, count: int) -> None:
-        if count:
-            if not self._exchange.started:
-                await self._start_stream()
-            chunk = bytes(self._held[:count])
-            del self._held[:count]
-            await self._exchange.write(chunk)
 
     async def _start_stream(self) -> None:
         await self._exchange.start(200, (*self._headers, *_STREAM_HEADERS))
@@ -212,13 +224,14 @@ class Relay:
         body = self._scrubber.error(body)
         document = _parse_json(body)
         if self._dialect.is_error(document):
-            self._held += self._scrubbed(frame.raw, self._scrubber.error(frame.raw))
+            error_frame = self._scrubbed(frame.raw, self._scrubber.error(frame.raw))
         else:
             # Clients would take any other shape for one more chunk.
             self.changes.add("error_body_replaced")
-            self._held += self._dialect.error_frame(
+            error_frame = self._dialect.error_frame(
                 Refusal(Code.UPSTREAM_ERROR, body[:2000].decode(errors="replace"))
             )
+        self._held[sendable:] = error_frame
         return UpstreamError(
             Code.UPSTREAM_ERROR.status, body.decode(errors="replace") if document is None else document
         )
@@ -227,7 +240,7 @@ class Relay:
 def _parse_json(body: bytes) -> Any:
     """None for what is not JSON. The standard parser takes the NaN and broken escapes that servers send."""
     try:
-        document = json.loads(body.decode("utf-8-sig", errors="replace"))
+        document = json.loads(body.decode("utf-8", "replace").removeprefix("\ufeff"))
     except (ValueError, RecursionError):
         return None
     return None if is_nested_deeper_than(MAX_REPLY_NESTING, document) else document

@@ -1,8 +1,9 @@
 """What a model call looks like to policies, the journal and pages, whatever its dialect."""
 
-from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
+
+import msgspec
 
 
 class Stop(StrEnum):
@@ -24,15 +25,13 @@ class Tokens(NamedTuple):
     output: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class ToolCall:
+class ToolCall(msgspec.Struct, frozen=True):
     id: str
     name: str
     arguments: str
 
 
-@dataclass(frozen=True, slots=True)
-class Message:
+class Message(msgspec.Struct):
     role: str
     text: str = ""
     reasoning: str = ""
@@ -43,8 +42,7 @@ class Message:
     attachments: tuple[str, ...] = ()
 
 
-@dataclass(slots=True)
-class Request:
+class Request(msgspec.Struct):
     model: str
     stream: bool
     choices: int
@@ -56,15 +54,14 @@ class Request:
     parameters: dict[str, Any]
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(msgspec.Struct):
     """As much of a reply as has arrived."""
 
     # The reply in its dialect's unstreamed form.
-    document: dict[str, Any] = field(default_factory=dict)
-    messages: list[Message] = field(default_factory=list)
-    native_stops: list[str] = field(default_factory=list)
-    stops: list[Stop] = field(default_factory=list)
+    document: dict[str, Any] = {}
+    messages: list[Message] = []
+    native_stops: list[str] = []
+    stops: list[Stop] = []
     # None when the upstream reported no usage. A reported zero is kept.
     tokens: Tokens | None = None
     model: str | None = None

@@ -32,11 +32,12 @@ class ChainReader:
             raise BrokenChain(f"Event {self.count} cannot be read: {error}.") from None
         if event.seq != self.count or event.prev != self.head:
             raise BrokenChain(f"Event {self.count} does not follow the one before it.")
-        if isinstance(event, SessionOpened) != (self.count == 0):
-            raise BrokenChain("A session is opened by its first event, and by no other.")
-        if isinstance(event, SessionOpened):
+        if type(event) is SessionOpened and not self.count:
             self.tally = Tally(event)
-        self.tally.add(event)
+        elif type(event) is SessionOpened or not self.count:
+            raise BrokenChain("A session is opened by its first event, and by no other.")
+        else:
+            self.tally.add(event)
         self.count += 1
         self.head = event_hash(text)
         return event

@@ -14,5 +14,9 @@ def salt_for(session_secret: bytes, content_fingerprint: bytes) -> bytes:
     return sha256(session_secret + content_fingerprint).digest()[:SALT_BYTES]
 
 
+def salted_digest(session_secret: bytes, content_fingerprint: bytes) -> str:
+    return digest(salt_for(session_secret, content_fingerprint), content_fingerprint)
+
+
 def digest(salt: bytes, content_fingerprint: bytes) -> str:
     return sha256(salt + content_fingerprint).hexdigest()

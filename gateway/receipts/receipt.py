@@ -3,7 +3,6 @@
 import msgspec
 
 from gateway.receipts.events import (
-    CallCorrected,
     CallFinished,
     CallRefused,
     CallStarted,
@@ -60,11 +59,11 @@ class Totals(msgspec.Struct, gc=False):
     uncertain: bool = False
 
     def add(self, event: Event) -> None:
-        if isinstance(event, CallStarted):
+        if type(event) is CallStarted:
             self.model_calls += event.attempt == 1
-        elif isinstance(event, CallRefused):
+        elif type(event) is CallRefused:
             self.refused_calls += 1
-        elif isinstance(event, CallFinished) and not isinstance(event, CallCorrected):
+        elif type(event) is CallFinished:  # and not a correction, which moves no total
             self.uncertain |= event.outcome is Outcome.UNCERTAIN
             if usage := event.usage:
                 self.input_tokens += usage.input_tokens
@@ -88,9 +87,9 @@ class Tally:
 
     def add(self, event: Event) -> None:
         self._totals.add(event)
-        if isinstance(event, CallStarted):
+        if type(event) is CallStarted:
             self._unfinished.add((event.call, event.attempt))
-        elif isinstance(event, CallFinished):
+        elif type(event) is CallFinished:
             self._unfinished.discard((event.call, event.attempt))
 
     def payload(self, closed: SessionClosed, head: str) -> Payload:

@@ -95,5 +95,9 @@ def test_a_wrong_start_says_why(install, server, arguments, environment, cause):
     assert (failed.returncode, cause in failed.stderr, "Traceback" in failed.stderr) == (1, True, False)
 
 
+def test_pages_take_no_endless_body(server):
+    assert server.http.post("/accounts/login/", content=iter([bytes(2**20), b"x"])).status_code == 413
+
+
 def test_a_taken_port_is_named(install, server):
     assert f"port {server.port}" in install.run("serve", "--port", server.port, check=False).stderr

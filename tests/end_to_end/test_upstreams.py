@@ -198,6 +198,22 @@ def test_a_failure_after_the_first_byte_is_an_error_event_and_a_cut_call(agent, 
         list(client.chat.completions.create(model="m", messages=HELLO, stream=True))
 
 
+def test_a_streams_connection_is_used_again(agent, provider):
+    peers = []
+
+    def end_late(reply):
+        peers.append(reply.client_address)
+        reply.start_stream()
+        reply.send(chunk("Hi") + ending())
+        time.sleep(0.005)
+        reply.end_stream()
+
+    provider.default = end_late
+    for _ in range(60):
+        agent.chat(stream=True)
+    assert len(set(peers)) < len(peers)
+
+
 def test_a_slow_client_slows_the_upstream_down(agent, provider):
     part, parts, written = b": " + b"x" * 100_000 + b"\n\n", 1500, []
 

@@ -31,21 +31,25 @@ def as_text(value: Any) -> str:
 
 def read_message(message: Any) -> Message:
     fields = as_object(message)
-    parts = as_objects(fields.get("content"))
-    calls = as_objects(fields.get("tool_calls"))
-    if legacy_call := as_object(fields.get("function_call")):
-        calls.append({"function": legacy_call})
-    return Message(
-        role=as_text(fields.get("role")),
-        text=_text_of(fields.get("content")) + as_text(fields.get("refusal")),
-        reasoning=as_text(fields.get("reasoning_content") or fields.get("reasoning"))
-        + "".join([_text_of(part.get("thinking")) for part in parts]),
-        tool_calls=tuple(map(_tool_call, calls)),
-        answers=as_text(fields.get("tool_call_id")),
-        attachments=tuple(
-            [as_text(part.get("type")) for part in parts if part.get("type") not in _TEXT_PARTS]
-        ),
-    )
+    content = fields.get("content")
+    read = Message(as_text(fields.get("role")), _text_of(content))
+    if refusal := fields.get("refusal"):
+        read.text += as_text(refusal)
+    if reasoning := fields.get("reasoning_content") or fields.get("reasoning"):
+        read.reasoning = as_text(reasoning)
+    if type(content) is list:
+        parts = as_objects(content)
+        read.reasoning += "".join(_text_of(part.get("thinking")) for part in parts)
+        read.attachments = tuple(
+            as_text(part.get("type")) for part in parts if part.get("type") not in _TEXT_PARTS
+        )
+    if calls := fields.get("tool_calls"):
+        read.tool_calls = tuple(map(_tool_call, as_objects(calls)))
+    elif legacy_call := fields.get("function_call"):
+        read.tool_calls = (_tool_call({"function": legacy_call}),)
+    if answers := fields.get("tool_call_id"):
+        read.answers = as_text(answers)
+    return read
 
 
 def read_reply(document: Any) -> Reply:
@@ -53,8 +57,8 @@ def read_reply(document: Any) -> Reply:
     reply = Reply(
         fields,
         tokens=read_usage(fields.get("usage")),
-        model=_label(fields.get("model"), MAX_MODEL_NAME) or None,
-        service_tier=_label(fields.get("service_tier"), 32) or None,
+        model=_label(fields.get("model"), MAX_MODEL_NAME),
+        service_tier=_label(fields.get("service_tier"), 32),
     )
     for choice in as_objects(fields.get("choices"))[:MAX_CHOICES]:
         message = read_message(choice.get("message"))
@@ -100,10 +104,9 @@ def _tool_call(call: dict[str, Any]) -> ToolCall:
     )
 
 
-def _label(value: Any, limit: int) -> str:
+def _label(value: Any, limit: int) -> str | None:
     """A short name from the upstream that is fit to go into an event."""
-    text = as_text(value)
-    return text if len(text) <= limit and text.isprintable() else ""
+    return value if type(value) is str and len(value) <= limit and value.isprintable() else None
 
 
 def _count(value: Any) -> int | None:

@@ -1,6 +1,7 @@
 """Chat Completions requests. Only the fields that the gateway acts on are checked; the rest pass through."""
 
 from functools import lru_cache
+from types import NoneType
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -26,22 +27,27 @@ def read_request(document: dict[str, Any], size: int) -> Request:
         raise _invalid("model", f"a name of 1 to {MAX_MODEL_NAME} characters")
     if not isinstance(messages, list) or not 0 < len(messages) <= MAX_MESSAGES:
         raise _invalid("messages", f"a list of 1 to {MAX_MESSAGES:,} messages")
-    if not isinstance(document.get("stream"), bool | None):
+    if type(document.get("stream")) not in (bool, NoneType):
         raise _invalid("stream", "true or false")
-    if not isinstance(document.get("stream_options"), dict | None):
+    if type(document.get("stream_options")) not in (dict, NoneType):
         raise _invalid("stream_options", "an object")
     # Local servers take -1 for no limit.
-    limits = [_integer(document, name, -1, MAX_TOKENS) for name in ("max_completion_tokens", "max_tokens")]
+    limit = max(
+        _integer(document, "max_completion_tokens", -1, MAX_TOKENS),
+        _integer(document, "max_tokens", -1, MAX_TOKENS),
+    )
+    parameters = document.copy()
+    del parameters["messages"]
     attachments = _attachment_sizes(messages)
     return Request(
         model=model,
         stream=bool(document.get("stream")),
         choices=_integer(document, "n", 1, MAX_CHOICES) or 1,
-        output_limit=max((limit for limit in limits if limit and limit > 0), default=None),
+        output_limit=limit if limit > 0 else None,
         estimated_input_tokens=estimates.input_tokens(size - sum(attachments), len(attachments)),
         messages=messages,
-        tools=document.get("tools"),
-        parameters={name: value for name, value in document.items() if name not in ("messages", "tools")},
+        tools=parameters.pop("tools", None),
+        parameters=parameters,
     )
 
 
@@ -83,10 +89,11 @@ def _attachment_sizes(messages: list[Any]) -> list[int]:
     return sizes
 
 
-def _integer(document: dict[str, Any], name: str, least: int, most: int) -> int | None:
+def _integer(document: dict[str, Any], name: str, least: int, most: int) -> int:
+    """A field's value, or 0 if it is absent."""
     value = document.get(name)
     if value is None:
-        return None
+        return 0
     if type(value) not in (int, float) or not least <= value <= most or value != int(value):
         raise _invalid(name, f"a whole number from {least} to {most:,}")
     return int(value)

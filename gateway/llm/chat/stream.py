@@ -16,6 +16,9 @@ _ENVELOPE_FIELDS = ("id", "created", "model", "service_tier", "system_fingerprin
 _PART_OVERHEAD = 8
 _MAX_DEPTH = 32
 
+# The standard parser, because it takes the NaN and half surrogate pairs that servers send.
+_decode_json = json.JSONDecoder().raw_decode
+
 
 class _Parts(list[str]):
     """A text that is still arriving."""
@@ -61,14 +64,14 @@ class ChatStreamReader:
         if frame.event == "error":
             return Verdict.ERROR
         try:
-            chunk = json.loads(data)
+            chunk, _ = _decode_json(data)
         except (ValueError, RecursionError):
             if frame.event not in ("", "message"):
                 return Verdict.KEEP_ALIVE
             raise Refusal(
                 Code.UPSTREAM_INVALID_REPLY, "The upstream sent an event that is not JSON."
             ) from None
-        return self._read_chunk(as_object(chunk))
+        return Verdict.RELAY if self._continue_text(chunk) else self._read_chunk(as_object(chunk))
 
     def reply(self) -> Reply:
         choices = [
@@ -81,6 +84,29 @@ class ChatStreamReader:
             for index, choice in sorted(self._choices.items())
         ]
         return read_reply({**self._envelope, "choices": choices} if choices or self._envelope else {})
+
+    def _continue_text(self, chunk: Any) -> bool:
+        """Take the chunk that nearly all chunks are: more of one text that is under way, and nothing else."""
+        try:
+            (fields,) = chunk["choices"]
+            ((name, text),) = fields["delta"].items()
+            parts = self._choices[fields["index"]].message[name]
+        except (KeyError, TypeError, ValueError, AttributeError):
+            return False
+        if type(parts) is not _Parts or type(text) is not str or fields.get("finish_reason") is not None:
+            return False
+        size = self._size + len(text) + _PART_OVERHEAD
+        if (
+            self._ended_choices
+            or self._blank_finish
+            or size > MAX_REPLY_BYTES
+            or chunk.get("usage")
+            or is_error(chunk)
+        ):
+            return False
+        parts.append(text)
+        self._size = size
+        return True
 
     def _read_chunk(self, chunk: dict[str, Any]) -> Verdict:
         was_finished, size_before = self.finished, self._size

@@ -12,7 +12,7 @@ from gateway import tasks
 from gateway.journal import batch, leases, reconcile
 from gateway.journal.closing import close_session
 from gateway.journal.entries import Begin, Close
-from gateway.journal.errors import Quarantined, Stale, Unavailable
+from gateway.journal.errors import LeaseLost, Quarantined, Stale
 from gateway.models import Event, Lease, OpenCall, Piece, Receipt, Session
 from gateway.receipts.events import StopReason
 from tenants.actions.agents import save_agent
@@ -38,7 +38,7 @@ def test_a_worker_with_no_lease_admits_nothing(recorder):
     (result,) = batch.append(
         [Begin(recorder.keys, recorder.principal, "s", recorder.intent())], recorder.lease_id
     )
-    assert isinstance(result, Unavailable)
+    assert isinstance(result, LeaseLost)
 
 
 def test_an_entry_whose_commit_was_rolled_back_is_applied_on_its_next_try(recorder):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 from django.db import OperationalError, connection, connections, transaction
 
-from gateway.journal import leases, writer
+from gateway.journal import committer, leases, writer
 from gateway.journal.content import Piece
 from gateway.journal.entries import Begin
 from gateway.journal.errors import Overloaded, Unavailable
@@ -66,7 +66,7 @@ def test_a_settlement_whose_content_cannot_be_stored_still_records_its_charge(re
 
 
 def test_a_commit_whose_answer_was_lost_is_looked_up_and_not_repeated(recorder, begins, writing, monkeypatch):
-    real_append, lose = writer.append, []
+    real_append, lose = committer.append, []
 
     def lossy_append(entries, lease_id):
         results = real_append(entries, lease_id)
@@ -74,7 +74,7 @@ def test_a_commit_whose_answer_was_lost_is_looked_up_and_not_repeated(recorder, 
             raise OperationalError("connection lost")
         return results
 
-    monkeypatch.setattr(writer, "append", lossy_append)
+    monkeypatch.setattr(committer, "append", lossy_append)
     entries = begins("named", None)
     lose.append(True)
     writing(commit_all(entries))
@@ -85,7 +85,7 @@ def test_a_commit_whose_answer_was_lost_is_looked_up_and_not_repeated(recorder, 
 
 
 def test_an_admission_that_commits_after_its_caller_left_is_retracted(begins, writing, monkeypatch):
-    real_append, (begin,) = writer.append, begins(None)
+    real_append, (begin,) = committer.append, begins(None)
 
     async def scenario(journal):
         loop = asyncio.get_running_loop()
@@ -95,7 +95,7 @@ def test_an_admission_that_commits_after_its_caller_left_is_retracted(begins, wr
             return real_append(entries, lease_id)
 
         waiting = journal.commit(begin)
-        monkeypatch.setattr(writer, "append", append_then_leave)
+        monkeypatch.setattr(committer, "append", append_then_leave)
         await asyncio.wait([waiting])
 
     writing(scenario)
@@ -134,10 +134,11 @@ def test_a_full_queue_turns_away_admissions_and_never_a_settlement(recorder, beg
     monkeypatch.setattr(writer, "MAX_QUEUED_BYTES", 100)
 
     async def scenario(journal):
-        with journal.room_for_call():
-            with pytest.raises(Overloaded):
-                journal.commit(begin)
-            await journal.commit(settlement)
+        journal.reserve_place()
+        with pytest.raises(Overloaded):
+            journal.commit(begin)
+        await journal.commit(settlement)
+        journal.release_place()
 
     writing(scenario)
     assert outcomes() == ["completed"]
