@@ -23,8 +23,7 @@ class Principal:
     scopes: frozenset[str]
 
 
-# Compared by identity, which makes it a cheap key for what is derived from it.
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True)
 class Backend:
     name: str
     kind: str
