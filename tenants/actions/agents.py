@@ -1,61 +1,75 @@
 """Agents: the programs that call through a tenant's endpoint."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache, partial
+from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
-from django.db.models import prefetch_related_objects
 
 from tenants.actions.backends import find_backend
-from tenants.actions.editing import Edit, validate
+from tenants.actions.editing import Description, Edit, validate
 from tenants.models import TOOL_KINDS, Agent, AgentKey, Backend
 
-BATCH_SIZE = 2000
+CHUNK_SIZE = 2000
 
 
 def save_agent(edit: Edit, *, name: str, backends: Iterable[str] = (), allow_unsigned: bool = False) -> Agent:
     """Create or replace the agent of this name. `backends` names the tool backends that it may use."""
-    agent = Agent.active(edit.tenant).filter(name=name).first()
-    before = agent.describe() if agent else None
-    if agent is None:
-        agent = Agent(tenant=edit.tenant, name=name)
-    agent.allow_unsigned = allow_unsigned
-    validate(agent)
-    granted = [_tool_backend(edit, backend) for backend in backends]
-    agent.save()
-    agent.backends.set(granted)
-    edit.saved(agent, before)
-    return agent
+    namesakes = Agent.active(edit.tenant).filter(name=name)
+    batch = AgentBatch(edit, {agent.name: agent for agent in namesakes})
+    batch.add(name=name, backends=backends, allow_unsigned=allow_unsigned)
+    batch.save()
+    return namesakes.get()
 
 
-class NewAgents:
-    """Checks agents one by one and creates them together, so that thousands hold the tenant's lock briefly.
+class _Draft(NamedTuple):
+    agent: Agent
+    backends: list[Backend]
+    before: Description
 
-    The caller makes sure that each name is new.
+
+class AgentBatch:
+    """Checks agents one by one and saves them together, so that thousands hold the tenant's lock briefly.
+
+    `stored` must hold, by name, every active agent that an added one replaces. Add each name once.
     """
 
-    def __init__(self, edit: Edit) -> None:
+    def __init__(self, edit: Edit, stored: Mapping[str, Agent]) -> None:
         self._edit = edit
+        self._stored = stored
         self._tool_backend = cache(partial(_tool_backend, edit))
-        self._grants: list[tuple[Agent, set[Backend]]] = []
+        self._drafts: list[_Draft] = []
 
     def add(self, *, name: str, backends: Iterable[str], allow_unsigned: bool) -> None:
-        agent = Agent(tenant=self._edit.tenant, name=name, allow_unsigned=allow_unsigned)
+        granted = sorted(set(backends))
+        agent = self._stored.get(name) or Agent(tenant=self._edit.tenant, name=name)
+        before = agent.describe() if agent.pk else None
+        if before == {"name": name, "backends": granted, "allow_unsigned": allow_unsigned}:
+            return
+        agent.allow_unsigned = allow_unsigned
         validate(agent)
-        self._grants.append((agent, set(map(self._tool_backend, backends))))
+        self._drafts.append(_Draft(agent, list(map(self._tool_backend, granted)), before))
 
-    def create(self) -> None:
+    def save(self) -> None:
+        """Write what was added since the last save."""
+        drafts, self._drafts = self._drafts, []
+        for start in range(0, len(drafts), CHUNK_SIZE):
+            self._write(drafts[start : start + CHUNK_SIZE])
+
+    def _write(self, drafts: list[_Draft]) -> None:
         grant = Agent.backends.through
-        for start in range(0, len(self._grants), BATCH_SIZE):
-            batch = self._grants[start : start + BATCH_SIZE]
-            agents = Agent.unscoped.bulk_create(agent for agent, _ in batch)
-            grant.objects.bulk_create(
-                grant(agent=agent, backend=backend) for agent, backends in batch for backend in backends
-            )
-            prefetch_related_objects(agents, "backends")
-            for agent in agents:
-                self._edit.saved(agent)
-        self._grants.clear()
+        replaced = [draft.agent for draft in drafts if draft.before]
+        Agent.unscoped.bulk_update(replaced, ["allow_unsigned"])
+        Agent.unscoped.bulk_create(draft.agent for draft in drafts if not draft.before)
+        grant.objects.filter(agent__in=replaced).delete()
+        grant.objects.bulk_create(
+            grant(agent=draft.agent, backend=backend) for draft in drafts for backend in draft.backends
+        )
+        # Read back, so that the log says what is stored.
+        agents = Agent.of(self._edit.tenant).prefetch_related("backends")
+        saved = agents.in_bulk([draft.agent.pk for draft in drafts])
+        for draft in drafts:
+            self._edit.saved(saved[draft.agent.pk], draft.before)
 
 
 def retire_agent(edit: Edit, agent: Agent) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from tenants.actions.agents import NewAgents, retire_agent, save_agent
+from tenants.actions.agents import AgentBatch, retire_agent
 from tenants.actions.backends import retire_backend, save_backend
 from tenants.actions.editing import Edit, editing, suggestion
 from tenants.actions.routes import retire_route, save_route
@@ -59,7 +59,7 @@ class _Application:
         self._variables = variables
         self._prune = prune
         self._stored = load_stored(edit.tenant)
-        self._new_agents = NewAgents(edit)
+        self._agents = AgentBatch(edit, self._stored.agents)
         self._known_backends = config.backends.names | (set() if prune else set(self._stored.backends))
         # The backends that are as the file wants them.
         self._ready_backends = self._known_backends - config.backends.names
@@ -97,7 +97,7 @@ class _Application:
                 if self._changes_purpose(backend) == second_round:
                     self._save_backend(backend)
             waiting = [entry for entry in waiting if not self._save_if_ready(entry)]
-        self._new_agents.create()
+            self._agents.save()
 
     def _changes_purpose(self, entry: BackendEntry) -> bool:
         stored = self._stored.backends.get(entry.name)
@@ -121,7 +121,9 @@ class _Application:
             if isinstance(entry, ModelEntry):
                 self._save_model(entry)
             else:
-                self._save_agent(entry)
+                self._agents.add(
+                    name=entry.name, backends=entry.backends, allow_unsigned=entry.allow_unsigned
+                )
         return True
 
     def _save_backend(self, entry: BackendEntry) -> None:
@@ -159,9 +161,8 @@ class _Application:
             )
         return None
 
-    # Saving costs several queries, so a large file is brisk only if what already matches is passed over.
-
     def _save_model(self, entry: ModelEntry) -> None:
+        # Saving costs several queries, so a large file is brisk only if what already matches is passed over.
         stored = self._stored.models.get(entry.name)
         if (
             stored is None
@@ -169,19 +170,6 @@ class _Application:
             or (stored.price or {}) != entry.price
         ):
             save_route(self._edit, name=entry.name, targets=entry.targets, price=entry.price)
-
-    def _save_agent(self, entry: AgentEntry) -> None:
-        stored = self._stored.agents.get(entry.name)
-        if stored is None:
-            self._new_agents.add(
-                name=entry.name, backends=entry.backends, allow_unsigned=entry.allow_unsigned
-            )
-        elif {backend.name for backend in stored.backends.all()} != set(
-            entry.backends
-        ) or stored.allow_unsigned != entry.allow_unsigned:
-            save_agent(
-                self._edit, name=entry.name, backends=entry.backends, allow_unsigned=entry.allow_unsigned
-            )
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from tenants.actions import agents
 from tenants.actions.editing import editing
 from tenants.actions.keys import create_agent_key
 from tenants.config_file.exporting import export_config
@@ -143,3 +144,16 @@ def test_an_export_names_the_variable_and_holds_no_secret():
     assert "api_key_env: PROVIDER_KEY" in exported
     assert PROVIDER_KEY not in exported
     assert apply(exported, {}, prune=True).changes == []
+
+
+def test_new_and_changed_agents_are_saved_in_a_few_queries_and_logged_as_stored(monkeypatch):
+    monkeypatch.setattr(agents, "CHUNK_SIZE", 50)
+    apply(SAMPLE + "".join(f"  - {{name: a{n}, backends: [github]}}\n" for n in range(60)))
+    text = SAMPLE + "".join(f"  - {{name: a{n}, allow_unsigned: true}}\n" for n in range(120))
+    with CaptureQueriesContext(connection) as queries:
+        changes = apply(text).changes
+    assert len(queries) < 60
+    assert [change.verb for change in changes] == ["changed"] * 60 + ["added"] * 60
+    assert changes[0].before == {"name": "a0", "backends": ["github"], "allow_unsigned": False}
+    assert changes[0].after == {"name": "a0", "backends": [], "allow_unsigned": True}
+    assert apply(text).changes == []
