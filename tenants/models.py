@@ -10,7 +10,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from tenants import validators, vault
-from tenants.roles import Actor, Role
+from tenants.roles import REST_KEY_ROLES, Actor, Role
 from tenants.scoping import TenantScoped
 
 
@@ -196,6 +196,7 @@ class Backend(Retirable):
 
 
 PRICE_PARTS = ("input", "cached_input", "cache_write", "output")
+MAX_PRICE = 10_000
 
 
 def _price_field(label: str) -> "models.DecimalField[Decimal | None, Decimal | None]":
@@ -205,7 +206,7 @@ def _price_field(label: str) -> "models.DecimalField[Decimal | None, Decimal | N
         decimal_places=9,
         null=True,
         blank=True,
-        validators=[MinValueValidator(0), MaxValueValidator(10_000)],
+        validators=[MinValueValidator(0), MaxValueValidator(MAX_PRICE)],
         help_text="USD per million tokens.",
     )
 
@@ -325,9 +326,7 @@ class AgentKey(Key):
 
 
 class RestKey(Key):
-    role = models.CharField(
-        max_length=16, choices=[choice for choice in Role.choices if choice[0] != Role.APPROVER]
-    )
+    role = models.CharField(max_length=16, choices=REST_KEY_ROLES)
     created_by = models.ForeignKey(
         User,
         on_delete=models.PROTECT,
@@ -335,7 +334,7 @@ class RestKey(Key):
         blank=True,
         editable=False,
         related_name="+",
-        help_text="The member who made it; empty for an operator.",
+        help_text="The person who made it; empty for the command line.",
     )
 
     noun = "REST key"

@@ -14,6 +14,10 @@ class Role(models.TextChoices):
     AUDITOR = "auditor"
 
 
+# Approving is for people.
+REST_KEY_ROLES = [choice for choice in Role.choices if choice[0] != Role.APPROVER]
+
+
 class Permission(Enum):
     READ_CONFIG = "read the configuration"
     WRITE_CONFIG = "change the configuration"
@@ -42,12 +46,12 @@ class Actor:
     tenant_id: int | None
     role: str | None
     is_operator: bool = False
-    # The person behind the request, if there is one: the member, or the REST key's creator.
+    # The person behind the request, if there is one: the member, the operator, or the REST key's creator.
     user_id: int | None = None
 
     @classmethod
-    def operator(cls, name: str) -> "Actor":
-        return cls(name, None, None, is_operator=True)
+    def operator(cls, name: str, user_id: int | None = None) -> "Actor":
+        return cls(name, None, None, is_operator=True, user_id=user_id)
 
     def may(self, permission: Permission, tenant_id: int) -> bool:
         if self.is_operator:

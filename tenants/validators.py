@@ -1,5 +1,7 @@
 """Rules for single configuration values."""
 
+import ipaddress
+import re
 from urllib.parse import urlsplit
 
 from django.core.exceptions import ValidationError
@@ -25,7 +27,8 @@ validate_printable = RegexValidator(
 def validate_backend_url(url: str) -> None:
     try:
         parts = urlsplit(url)
-        parts.port  # noqa: B018 (reading it validates it)
+        if parts.port == 0:
+            raise ValueError("Port out of range 1-65535")
     except ValueError as error:
         raise ValidationError(f"This is not a URL: {error}.") from None
     if parts.scheme not in ("http", "https") or not parts.hostname:
@@ -39,6 +42,17 @@ def validate_backend_url(url: str) -> None:
         )
     if parts.path.rstrip("/").endswith("/chat/completions"):
         raise ValidationError("Use the base URL, without /chat/completions.")
+
+
+def validate_host(host: str) -> None:
+    if re.fullmatch(r"[a-z0-9._-]+", host):
+        return
+    try:
+        ipaddress.IPv6Address(host)
+    except ValueError:
+        raise ValidationError(
+            "Give only the host, such as localhost or 10.0.0.5, with no scheme, port, path or wildcard."
+        ) from None
 
 
 def host_and_port(url: str) -> tuple[str, int]:

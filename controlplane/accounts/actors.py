@@ -17,4 +17,4 @@ def operator_actor(request: HttpRequest) -> Actor:
     user = signed_in_user(request)
     if not user.is_operator:
         raise PermissionDenied("This is for operators.")
-    return Actor.operator(f"operator {user.email}")
+    return Actor.operator(f"operator {user.email}", user.pk)

@@ -13,9 +13,7 @@ from tenants.actions.editing import Edit
 from tenants.actions.keys import create_agent_key, create_rest_key, revoke_key
 from tenants.keys import Scope
 from tenants.models import AgentKey, Key, RestKey, SigningKey
-from tenants.roles import Permission
-
-REST_KEY_ROLES = list(RestKey._meta.get_field("role").choices or ())
+from tenants.roles import REST_KEY_ROLES, Permission
 
 
 class KeySerializer(StrictSerializer):

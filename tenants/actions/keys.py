@@ -6,8 +6,8 @@ from django.core.exceptions import ValidationError
 
 from tenants import keys
 from tenants.actions.editing import Edit, suggestion, validate
-from tenants.models import Agent, AgentKey, Key, RestKey
-from tenants.roles import Permission, Role
+from tenants.models import Agent, AgentKey, Key, Member, RestKey, User
+from tenants.roles import GRANTS, Permission, Role
 
 
 def create_agent_key(
@@ -36,6 +36,17 @@ def revoke_key(edit: Edit, key: Key) -> None:
     if isinstance(key, RestKey) and key.role == Role.OWNER:
         edit.require(Permission.MANAGE_OWNERS)
     edit.remove(key)
+
+
+def revoke_keys_that_outrank(edit: Edit, creator_id: int) -> None:
+    """Call after a person's standing has changed: a REST key never outranks its creator."""
+    if User.objects.filter(pk=creator_id, is_operator=True).exists():
+        return
+    member = Member.of(edit.tenant).filter(user=creator_id).first()
+    permissions = GRANTS[member.role] if member else set()
+    for key in RestKey.active(edit.tenant).filter(created_by=creator_id):
+        if not GRANTS[key.role] <= permissions:
+            edit.remove(key)
 
 
 def _issue(edit: Edit, key: Key, prefix: str) -> str:

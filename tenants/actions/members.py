@@ -1,15 +1,17 @@
 """Who belongs to a tenant, and in which role."""
 
+from django.contrib.auth.hashers import make_password
 from django.core.exceptions import ValidationError
 
 from tenants.actions.editing import Edit, validate
-from tenants.models import Member, RestKey, User
-from tenants.roles import GRANTS, Permission, Role
+from tenants.actions.keys import revoke_keys_that_outrank
+from tenants.models import Member, User
+from tenants.roles import Permission, Role
 
 
 def save_member(edit: Edit, *, email: str, role: str) -> Member:
     """Add a person or change their role. A new person gets an account with no password."""
-    user = User.objects.filter(email=email.strip().lower()).first() or User.objects.create_user(email)
+    user = _account_of(email.strip().lower())
     member = Member.of(edit.tenant).filter(user=user).first()
     before = member.describe() if member else None
     if member is None:
@@ -22,7 +24,7 @@ def save_member(edit: Edit, *, email: str, role: str) -> Member:
     validate(member)
     member.save()
     edit.saved(member, before)
-    _revoke_keys_beyond(edit, user.pk, GRANTS[role])
+    revoke_keys_that_outrank(edit, user.pk)
     return member
 
 
@@ -31,17 +33,17 @@ def remove_member(edit: Edit, member: Member) -> None:
         edit.require(Permission.MANAGE_OWNERS)
     _keep_an_owner(edit, member.user_id)
     edit.remove(member)
-    _revoke_keys_beyond(edit, member.user_id, set())
+    revoke_keys_that_outrank(edit, member.user_id)
+
+
+def _account_of(email: str) -> User:
+    account = User(email=email, password=make_password(None))
+    validate(account)
+    # The tenant's lock does not cover accounts: another tenant may be adding this person just now.
+    return User.objects.get_or_create(email=email, defaults={"password": account.password})[0]
 
 
 def _keep_an_owner(edit: Edit, leaving_user_id: int) -> None:
     owners = Member.of(edit.tenant).filter(role=Role.OWNER).values_list("user_id", flat=True)
     if list(owners[:2]) == [leaving_user_id]:
         raise ValidationError({"role": "This is the tenant's last owner. Make someone else an owner first."})
-
-
-def _revoke_keys_beyond(edit: Edit, user_id: int, permissions: set[Permission]) -> None:
-    """A REST key never outranks its creator, so it falls with them."""
-    for key in RestKey.active(edit.tenant).filter(created_by=user_id):
-        if not GRANTS[key.role] <= permissions:
-            edit.remove(key)

@@ -4,13 +4,14 @@ import hashlib
 import secrets
 from base64 import urlsafe_b64encode
 
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from nacl import signing
 
 from tenants.actions.editing import Edit, editing, validate
 from tenants.models import AddressAllowance, SigningKey, Tenant
 from tenants.roles import Actor, Permission
+from tenants.validators import validate_host
 
 
 @transaction.atomic
@@ -43,6 +44,10 @@ def allow_address(edit: Edit, *, host: str, port: int) -> AddressAllowance:
     """Let this tenant's backends reach one host and port, though its address is private."""
     edit.require(Permission.OPERATE)
     host = host.lower().strip("[]")
+    try:
+        validate_host(host)
+    except ValidationError as error:
+        raise ValidationError({"host": error.messages}) from None
     if existing := AddressAllowance.of(edit.tenant).filter(host=host, port=port).first():
         return existing
     allowance = AddressAllowance(tenant=edit.tenant, host=host, port=port)

@@ -1,8 +1,11 @@
 """People's accounts. They belong to no tenant, so only operators change them, outside any tenant's log."""
 
 from django.core.exceptions import PermissionDenied
+from django.db import transaction
 
-from tenants.models import User
+from tenants.actions.editing import editing
+from tenants.actions.keys import revoke_keys_that_outrank
+from tenants.models import RestKey, Tenant, User
 from tenants.roles import Actor
 
 
@@ -12,10 +15,16 @@ def create_user(actor: Actor, *, email: str, is_operator: bool = False) -> User:
     return User.objects.create_user(email, is_operator=is_operator)
 
 
+@transaction.atomic
 def change_user(actor: Actor, user: User, *, is_active: bool, is_operator: bool) -> None:
     _require_operator(actor)
     user.is_active, user.is_operator = is_active, is_operator
     user.save(update_fields=["is_active", "is_operator"])
+    keys = RestKey.unscoped.filter(created_by=user, retired_at=None)
+    # Tenants are locked in the order of their ids.
+    for tenant in Tenant.objects.filter(pk__in=keys.values("tenant")).order_by("pk"):
+        with editing(actor, tenant) as edit:
+            revoke_keys_that_outrank(edit, user.pk)
 
 
 def _require_operator(actor: Actor) -> None:

@@ -1,7 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from threading import Barrier
 
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import connection
+from django.db.models.signals import pre_save
 
 from tenants.actions.agents import retire_agent, save_agent
 from tenants.actions.backends import retire_backend, save_backend
@@ -12,7 +16,7 @@ from tenants.actions.routes import retire_route, save_route
 from tenants.actions.tenants import allow_address, create_tenant, rename_tenant
 from tenants.actions.users import change_user, create_user
 from tenants.models import Agent, AgentKey, Backend, Change, Member, ModelRoute, RestKey, Tenant, User
-from tenants.roles import COMMAND_LINE, Role
+from tenants.roles import COMMAND_LINE, Actor, Role
 
 OPENAI = {"name": "openai", "kind": "openai", "url": "https://api.example.com/v1"}
 TOOLS = {"name": "tools", "kind": "mcp", "url": "https://mcp.example.com/mcp"}
@@ -133,6 +137,10 @@ def test_an_owner_has_no_power_beyond_their_tenant(tenant):
         (save_member, {"email": "nobody", "role": "admin"}, "email", "valid email"),
         (save_member, {"email": "owner@example.com", "role": "admin"}, "role", "last owner"),
         (allow_address, {"host": "localhost", "port": 0}, "port", "greater than"),
+        (allow_address, {"host": "http://localhost", "port": 80}, "host", "only the host"),
+        (allow_address, {"host": "localhost:11434", "port": 11434}, "host", "only the host"),
+        (allow_address, {"host": "10.0.0.0/8", "port": 80}, "host", "only the host"),
+        (save_backend, TOOLS | {"url": "https://mcp.example.com:0/mcp"}, "url", "Port out of range"),
     ],
 )
 def test_a_mistake_is_reported_on_its_field(act, action, values, field, complaint):
@@ -195,3 +203,44 @@ def test_rest_keys_fall_with_their_creator(tenant, act):
     assert [key.role for key in RestKey.active(tenant)] == ["auditor"]
     act(remove_member, member(tenant, "admin"))
     assert not RestKey.active(tenant).exists()
+
+
+def test_an_operators_rest_keys_last_as_long_as_their_standing(tenant, act):
+    user = member(tenant, "admin").user
+    change_user(COMMAND_LINE, user, is_active=True, is_operator=True)
+    with editing(Actor.operator("operator", user.pk), tenant) as edit:
+        create_rest_key(edit, role="owner")
+        create_rest_key(edit, role="auditor")
+    act(save_member, email=user.email, role="auditor")
+    assert RestKey.active(tenant).count() == 2
+    change_user(COMMAND_LINE, user, is_active=True, is_operator=False)
+    assert [key.role for key in RestKey.active(tenant)] == ["auditor"]
+    assert Change.of(tenant).latest("id").verb == "removed"
+
+
+def test_an_allowance_spells_its_host_as_urls_are_read(act):
+    assert act(allow_address, host="[FD00::1]", port=80).host == "fd00::1"
+
+
+@pytest.mark.django_db(transaction=True)
+def test_two_tenants_add_the_same_new_person_at_once():
+    tenants = [create_tenant(COMMAND_LINE, slug=slug) for slug in ("one", "two")]
+    # SQLite runs one edit at a time, so only on PostgreSQL can both find no account.
+    both_found_none = Barrier(2 if connection.vendor == "postgresql" else 1)
+
+    def wait(**_):
+        both_found_none.wait(30)
+
+    def add(tenant):
+        try:
+            with editing(COMMAND_LINE, tenant) as edit:
+                return save_member(edit, email="new@example.com", role="admin").user
+        finally:
+            connection.close()
+
+    pre_save.connect(wait, sender=User)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            assert list(pool.map(add, tenants)) == [User.objects.get()] * 2
+    finally:
+        pre_save.disconnect(wait, sender=User)
