@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from django import forms
 from django.contrib import messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import models, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
@@ -12,8 +13,9 @@ from django.shortcuts import redirect
 from unfold.admin import ModelAdmin
 
 from controlplane.accounts.actors import operator_actor
+from controlplane.admin.staleness import refuse_if_stale, state_seen
 from tenants.actions.editing import Edit, editing
-from tenants.models import Configured, Retirable, Tenant
+from tenants.models import Configured, Retirable, Tenant, User
 
 Form = forms.ModelForm[Any]
 # Where a request keeps the action's error, between the attempt and the page that shows it.
@@ -31,6 +33,7 @@ class BaseAdmin(ModelAdmin):  # type: ignore[misc]
     identity: ClassVar[tuple[str, ...]] = ()
 
     delete_confirmation_template = delete_selected_confirmation_template = "admin/confirm_removal.html"
+    change_form_before_template = "admin/seen.html"
 
     def write(self, request: HttpRequest, form: Form, formsets: list[Any]) -> models.Model:
         """Run the action for a valid form, and return what it saved."""
@@ -44,6 +47,12 @@ class BaseAdmin(ModelAdmin):  # type: ignore[misc]
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return bool(self.removal) and super().has_delete_permission(request, obj)
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        # Django would filter by any column, and so spell out a password's hash to whoever asks.
+        return lookup.partition("__")[0] in self.list_filter and super().lookup_allowed(
+            lookup, value, request
+        )
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> tuple[str, ...]:
         return (*self.readonly_fields, *(self.identity if obj else ()))
@@ -61,6 +70,11 @@ class BaseAdmin(ModelAdmin):  # type: ignore[misc]
             # The attempt was rolled back. This time the form fails with the action's error, and is shown.
             request.META[_REFUSAL] = error
             return super().changeform_view(request, *args, **kwargs)
+
+    def render_change_form(self, request: HttpRequest, context: dict[str, Any], **kwargs: Any) -> Any:
+        if isinstance(obj := kwargs.get("obj"), Configured | User):
+            context["seen"] = state_seen(request, obj)
+        return super().render_change_form(request, context, **kwargs)
 
     def get_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> type[Form]:
         form_class: type[Form] = super().get_form(request, *args, **kwargs)
@@ -106,6 +120,8 @@ class BaseAdmin(ModelAdmin):  # type: ignore[misc]
         if request.method != "POST":
             return super().changelist_view(request, extra_context)
         try:
+            for pk in request.POST.getlist(ACTION_CHECKBOX_NAME):
+                self.opts.pk.to_python(pk)
             # A bulk action does all of its work or none.
             with transaction.atomic():
                 response = super().changelist_view(request, extra_context)
@@ -139,9 +155,12 @@ class ConfigAdmin(BaseAdmin):
 
     def write(self, request: HttpRequest, form: Form, formsets: list[Any]) -> models.Model:
         with editing(operator_actor(request), self.tenant_of(form)) as edit:
-            # Saving by name would bring back what someone removed while this request waited for the lock.
-            if form.instance.pk and not self.get_queryset(request).filter(pk=form.instance.pk).exists():
-                raise ValidationError(f"This {form.instance.noun} has just been removed.")
+            if form.instance.pk:
+                stored = self.get_queryset(request).filter(pk=form.instance.pk).first()
+                # Saving by name would bring back what someone removed while this request waited for the lock.
+                if stored is None:
+                    raise ValidationError(f"This {form.instance.noun} has just been removed.")
+                refuse_if_stale(request, stored)
             return self.save(edit, form, formsets)
 
     def delete_queryset(self, request: HttpRequest, queryset: models.QuerySet[Any]) -> None:

@@ -10,6 +10,7 @@ from unfold.widgets import UnfoldAdminEmailInputWidget
 
 from controlplane.accounts.actors import operator_actor, signed_in_user
 from controlplane.admin.base import BaseAdmin, ConfigAdmin, Form
+from controlplane.admin.staleness import refuse_if_stale
 from tenants.actions.editing import Edit, refuse_if_taken
 from tenants.actions.members import remove_member, save_member
 from tenants.actions.users import change_user, create_user
@@ -40,6 +41,7 @@ class UserAdmin(BaseAdmin):
             return create_user(operator_actor(request), email=user.email, is_operator=user.is_operator)
         if user == signed_in_user(request) and not (user.is_active and user.is_operator):
             raise ValidationError("That would lock you out of the admin. Ask another operator to do it.")
+        refuse_if_stale(request, User.objects.get(pk=user.pk))
         change_user(operator_actor(request), user, is_active=user.is_active, is_operator=user.is_operator)
         return user
 
@@ -51,7 +53,9 @@ class NewMemberForm(Form):
 
 
 class MemberAdmin(ConfigAdmin):
-    removal = "The person loses access to the tenant, and the REST keys that they made there are revoked."
+    removal = (
+        "Unless they are an operator, the person loses the tenant and the REST keys that they made there."
+    )
     identity = ("tenant", "user")
     fields = ("tenant", "user", "role")
     add_fieldsets = [(None, {"fields": ("tenant", "email", "role")})]

@@ -52,9 +52,19 @@ class TargetInline(TabularInline):  # type: ignore[misc]
         return formset
 
 
+class RouteForm(Form):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.instance.price:
+            # As stored, zero would read 0E-9.
+            for part, text in self.instance.describe()["price"].items():
+                self.initial[f"price_{part}"] = text
+
+
 class RouteAdmin(ConfigAdmin):
     removal = "The model is retired, so agents can no longer ask for it. Receipts that name it stay valid."
     identity = ("tenant", "name")
+    form = RouteForm
     fieldsets = [
         (None, {"fields": ("tenant", "name")}),
         (

@@ -20,7 +20,7 @@ from tenants.models import (
     Tenant,
     User,
 )
-from tests.controlplane.conftest import PROVIDER_KEY, PROVIDER_URL
+from tests.controlplane.conftest import PROVIDER_KEY, PROVIDER_URL, Rest
 
 
 def url(model, *rest):
@@ -217,3 +217,45 @@ def test_a_user_is_created_without_a_password_and_deactivated(operator):
 def test_an_operator_cannot_lock_themselves_out(operator):
     own_page = url(User, User.objects.get(is_operator=True).pk, "change")
     assert "lock you out" in errors(operator.post(own_page, {"is_active": "on"}))
+
+
+def test_a_rest_key_stops_with_the_operator_who_made_it(operator, acme):
+    (secret,) = re.findall(r"csr_[0-9a-f]{48}", add(operator, RestKey, acme).text)
+    assert Rest(secret, "acme").get("agents/").status_code == 200
+    User.objects.filter(is_operator=True).update(is_active=False)
+    assert Rest(secret, "acme").get("agents/").status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("find", "theirs", "mine"),
+    [
+        (lambda tenant: Member.of(tenant).get(role="admin"), {"role": "auditor"}, {"role": "admin"}),
+        (lambda tenant: Agent.active(tenant).get(), {"allow_unsigned": "on"}, {}),
+        (lambda tenant: User.objects.get(email="admin@example.com"), {}, {"is_active": "on"}),
+    ],
+)
+def test_a_form_left_open_does_not_undo_another_edit(operator, acme, find, theirs, mine):
+    def seen(response):
+        form = re.search(r'<form[^>]*id="\w+_form".*?</form>', response.text, re.DOTALL)[0]
+        return {"seen": re.search(r'name="seen" value="(\w+)"', form)[1]}
+
+    obj = find(acme)
+    page = url(type(obj), obj.pk, "change")
+    opened = seen(operator.get(page))
+    assert operator.post(page, theirs | opened).status_code == 302
+    refused = operator.post(page, mine | opened)
+    assert "after you opened it" in errors(refused)
+    assert seen(refused) == opened
+    assert operator.post(page, mine | seen(operator.get(page))).status_code == 302
+
+
+def test_a_price_is_shown_as_people_write_it(operator, acme):
+    route = ModelRoute.active(acme)
+    route.update(price_input=0, price_output="0.6")
+    page = operator.get(url(ModelRoute, route.get().pk, "change")).text
+    assert re.findall(r'name="price_(?:in|out)put" value="(.*?)"', page) == ["0", "0.6"]
+
+
+def test_a_bulk_removal_of_nonsense_is_refused(operator):
+    selected = {"action": "delete_selected", "_selected_action": "abc"}
+    assert "Nothing was changed" in operator.post(url(Agent), selected, follow=True).text

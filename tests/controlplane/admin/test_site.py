@@ -1,5 +1,7 @@
 """Who gets into the admin, and what cannot be changed there."""
 
+import re
+
 import pytest
 
 from controlplane.admin.base import BaseAdmin
@@ -64,3 +66,31 @@ def test_tenants_and_users_are_never_deleted(operator, model):
 def test_a_session_links_to_its_timeline(operator, closed):
     page = operator.get(f"{list_url(Session)}{closed.id}/change/")
     assert f"/tenants/acme/sessions/{closed.id}/" in page.text
+
+
+def test_lists_filter_only_by_what_they_offer(operator, acme):
+    assert operator.get(f"{list_url(User)}?password__startswith=md5").status_code == 400
+    assert operator.get(f"{list_url(Session)}?secret__gt=a").status_code == 400
+    assert operator.get(f"{list_url(User)}?is_active__exact=1").status_code == 200
+    assert operator.get(f"{list_url(Session)}?tenant__id__exact={acme.pk}").status_code == 200
+
+
+def test_what_tenants_and_agents_write_stays_text(operator, rest, recorder):
+    text = "<i>mark'ed\"</i>"
+    assert rest.post("models/", {"name": text, "targets": [{"backend": "openai", "model": text}]}).json()[
+        "name"
+    ]
+    rest.post("agent-keys/", {"agent": "bot", "subject": text})
+    rest.post("backends/", {"name": "odd", "kind": "openai", "url": f"https://example.com/{text}"})
+    recorder.close(recorder.call(text.replace("/", "")))
+    urls = ["/admin/", "/admin/search/?s=mark&extended=1"]
+    for model in site._registry:
+        urls.append(list_url(model))
+        for row in model._default_manager.order_by("-pk")[:4]:
+            urls += [f"{list_url(model)}{row.pk}/{view}/" for view in ("change", "delete")]
+    pages = {url: operator.get(url).text for url in urls}
+    assert "&lt;i&gt;mark" in pages[list_url(Session)]
+    for url, page in pages.items():
+        assert "<i>mark" not in page, url
+        # The theme evaluates these attributes, where escaping is no defence.
+        assert not re.search(r'\s(x-|@|:)[\w:.-]+="[^"]*mark&', page), url
