@@ -86,9 +86,11 @@ class ConfigViewSet(TenantViewSet):
     def body(self) -> dict[str, Any]:
         """The request's JSON. Read before taking the lock, and only for those who may write."""
         self.actor.require(Permission.WRITE_CONFIG, self.tenant.pk)
+        if "CONTENT_LENGTH" not in self.request.META:
+            # DRF would take a chunked body for an empty one.
+            self.request.META["CONTENT_LENGTH"] = str(len(self.request.body))
         if self.request.stream is None:
-            # DRF would take a chunked body for an empty one, and a PATCH would then do nothing.
-            raise ApiError(400, "invalid_json", "Send a JSON object as the body, with a Content-Length.")
+            raise ApiError(400, "invalid_json", "Send a JSON object as the body.")
         return dict(self.request.data)
 
     def validated(self, data: Mapping[str, Any]) -> dict[str, Any]:

@@ -50,7 +50,7 @@ class SessionSerializer(serializers.Serializer[Session]):
 
 
 class BundleQuery(serializers.Serializer[Any]):
-    content = serializers.BooleanField(default=True, help_text="False leaves out prompts and replies.")
+    content = serializers.BooleanField(default=False, help_text="True adds prompts and replies.")
 
 
 class Sessions(TenantViewSet):
@@ -72,7 +72,7 @@ class Sessions(TenantViewSet):
     @extend_schema(parameters=[BundleQuery], responses={200: OpenApiTypes.OBJECT})
     @action(detail=True)
     def bundle(self, request: Request, **path: str) -> HttpResponseBase:
-        """A closed session's receipt, events and content, for `countersign verify`."""
+        """A closed session's receipt and events, for `countersign verify`."""
         query = BundleQuery(data=request.query_params.dict())
         query.is_valid(raise_exception=True)
         if content := query.validated_data["content"]:

@@ -1,12 +1,12 @@
 """Serializer parts that refuse what DRF's own would coerce or ignore."""
 
-from decimal import Decimal
 from itertools import islice
 from typing import Any
 
 from rest_framework import serializers
 
 from tenants.actions.editing import suggestion
+from tenants.models import MAX_PRICE
 
 MAX_UNKNOWN_REPORTED = 10
 
@@ -38,12 +38,12 @@ class OneOf(serializers.ChoiceField):
 
 class Dollars(serializers.DecimalField):
     def __init__(self, **options: Any) -> None:
-        super().__init__(max_digits=14, decimal_places=9, min_value=Decimal(0), **options)
+        super().__init__(max_digits=14, decimal_places=9, min_value=0, max_value=MAX_PRICE, **options)
 
 
+# Unknown fields are refused by name. Read-only ones are ignored, so what was read can be sent back.
+# A docstring would become every resource's description in the schema.
 class StrictSerializer(serializers.Serializer[Any]):
-    """Unknown fields are refused by name. Read-only ones are ignored, so what was read can be sent back."""
-
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, dict):
             unknown = islice((name for name in data if name not in self.fields), MAX_UNKNOWN_REPORTED)

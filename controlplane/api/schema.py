@@ -22,6 +22,10 @@ class ErrorSerializer(serializers.Serializer[Any]):
 
 
 class Schema(AutoSchema):
+    def get_auth(self) -> list[dict[str, Any]]:
+        # With no DRF permission class, drf-spectacular would add {}, which says that the key is optional.
+        return [requirement for requirement in super().get_auth() if requirement]
+
     def get_operation(self, *args: Any, **kwargs: Any) -> dict[str, Any] | None:
         operation = super().get_operation(*args, **kwargs)
         if operation:

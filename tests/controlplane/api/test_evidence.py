@@ -20,7 +20,9 @@ def test_a_session_and_its_receipt_agree(rest_as, closed):
         assert session[field] == payload[field]
 
 
-@pytest.mark.parametrize(("query", "has_content"), [("", True), ("?content=false", False)])
+@pytest.mark.parametrize(
+    ("query", "has_content"), [("", False), ("?content=false", False), ("?content=true", True)]
+)
 def test_a_bundle_verifies(rest_as, acme, closed, query, has_content):
     bundle = rest_as("auditor").get(f"sessions/{closed.id}/bundle/{query}").getvalue()
     keys = load_keys(json.dumps(SigningKey.jwks(acme, "receipt")).encode())

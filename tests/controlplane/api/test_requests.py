@@ -12,6 +12,7 @@ from tenants.actions.keys import create_agent_key, create_rest_key
 from tenants.models import Member, User
 from tenants.roles import COMMAND_LINE
 from tests.controlplane.conftest import Rest
+from tests.support.server import Install
 
 AGENTS = "/api/v1/tenants/acme/agents/"
 
@@ -60,6 +61,16 @@ BAD_BODIES = {
 @pytest.mark.parametrize("body", BAD_BODIES.values(), ids=BAD_BODIES)
 def test_a_body_must_be_a_json_object(rest, body):
     assert outcome(rest.patch("agents/bot/", body)) == (400, "invalid_json")
+
+
+def test_a_chunked_body_is_read(tmp_path):
+    with Install(tmp_path) as install:
+        install.apply({"tenant": "acme"})
+        key = install.run("key", "create", "--tenant", "acme", "--role", "admin").stdout.strip()
+        headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+        answer = install.serve().http.post(AGENTS, content=iter([b'{"name": ', b'"bot"}']), headers=headers)
+    assert answer.request.headers["Transfer-Encoding"] == "chunked"
+    assert (answer.status_code, answer.json()["name"]) == (201, "bot")
 
 
 def test_other_mistakes_have_the_same_shape(rest):
@@ -152,3 +163,7 @@ def test_the_schema_is_valid_and_complete(client):
     components = schema["components"]["schemas"]
     assert "api_key" in components["BackendRequest"]["properties"]
     assert "api_key" not in components["Backend"]["properties"]
+    assert components["PriceRequest"]["properties"]["input"]["maximum"] == 10_000
+    assert not components["PriceRequest"]["properties"]["input"].get("exclusiveMaximum")
+    for operations in schema["paths"].values():
+        assert all(operation["security"] == [{"restKey": []}] for operation in operations.values())
