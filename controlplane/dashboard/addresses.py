@@ -3,6 +3,13 @@
 from django.conf import settings
 from django.http import HttpRequest
 
+DEFAULT_ORIGIN = "http://127.0.0.1:8484"
+
+
+def public_origin() -> str:
+    """For commands, which have no request to go by."""
+    return settings.COUNTERSIGN_PUBLIC_URL or DEFAULT_ORIGIN
+
 
 def public_url(request: HttpRequest, path: str) -> str:
     """Behind a proxy the request's own scheme and host are the inner ones, so the setting comes first."""

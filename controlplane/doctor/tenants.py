@@ -65,7 +65,7 @@ def _check_backend(slug: str, backend: Backend) -> Result:
 
 
 def _check_prices(slug: str, snapshot: Snapshot) -> Iterator[Result]:
-    routes = [*snapshot.routes.values(), *(route for _, route in snapshot.patterns)]
+    routes = snapshot.all_routes()
     if not routes:
         yield Result(
             Status.WARN, f"{slug} models", "There are none, so every call is refused. Apply a route."

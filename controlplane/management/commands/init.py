@@ -2,13 +2,13 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.management.base import CommandError, CommandParser
 from django.db import models, transaction
 
 from controlplane.accounts.links import create_sign_in_link
 from controlplane.bootstrap import prepare_database
+from controlplane.dashboard.addresses import public_origin
 from controlplane.management.base import CountersignCommand
 from controlplane.model_listing import ListingFailed, ServerDown, list_models
 from controlplane.onboarding import welcome
@@ -21,7 +21,6 @@ from tenants.config_file.reading import NOT_A_VARIABLE
 from tenants.models import Agent, Backend, ModelRoute, Tenant, User
 from tenants.validators import host_and_port, validate_credential
 
-DEFAULT_ORIGIN = "http://127.0.0.1:8484"
 DEFAULT_TENANT = "main"
 DEFAULT_AGENT = "my-agent"
 
@@ -53,7 +52,7 @@ class Command(CountersignCommand):
         model = self._model(provider, options["model"])
         email = questions.answer("--email", options["email"], "The owner's email address", _check_owner)
 
-        origin = settings.COUNTERSIGN_PUBLIC_URL or DEFAULT_ORIGIN
+        origin = public_origin()
         with transaction.atomic():
             owner, key = create_first_tenant(slug=slug, email=email, agent=agent, provider=provider)
             link = create_sign_in_link(owner, origin)

@@ -8,7 +8,7 @@ from tenants.actions.editing import editing
 from tenants.actions.keys import create_agent_key, create_rest_key, revoke_key
 from tenants.keys import DEFAULT_SCOPES, Scope, key_hash
 from tenants.models import AgentKey, Key, RestKey, Tenant
-from tenants.roles import COMMAND_LINE, Role
+from tenants.roles import COMMAND_LINE, REST_KEY_ROLES
 
 # The two kinds of key number their rows apart, so an id says which kind it is.
 ID_PREFIXES: dict[type[Key], str] = {AgentKey: "agent", RestKey: "rest"}
@@ -30,7 +30,7 @@ class Command(CountersignCommand):
         holder.add_argument("--agent", help="make a key for this agent")
         holder.add_argument(
             "--role",
-            choices=[Role.OWNER.value, Role.ADMIN.value, Role.AUDITOR.value],
+            choices=[role for role, _ in REST_KEY_ROLES],
             help="make a REST key with this role",
         )
         create.add_argument("--subject", default="", help="the person or customer that the agent acts for")
@@ -44,7 +44,9 @@ class Command(CountersignCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         if options.get("role") and (options["subject"] or options["scope"]):
-            raise CommandError("--subject and --scope go with --agent. A REST key has only its role.")
+            raise CommandError(
+                "--subject and --scope go with --agent. A REST key has only its role.", returncode=2
+            )
         prepare_database()
         tenant = find_tenant(options["tenant"])
         match options["action"]:

@@ -122,6 +122,8 @@ def test_the_command_prefers_the_flag_to_the_public_url(user, settings):
         (["--email", "onwer@example.com"], 'Did you mean "owner@example.com"'),
         (["--email", "owner@example.com", "--url", "gw.example.com"], "a scheme and a host"),
         (["--email", "owner@example.com", "--url", "https://gw.example.com/t/acme"], "a scheme and a host"),
+        (["--email", "owner@example.com", "--url", "http://gw example:port"], "a scheme and a host"),
+        (["--email", "\udcff"], "not valid text"),
     ],
 )
 def test_the_command_explains_mistakes(user, arguments, complaint):

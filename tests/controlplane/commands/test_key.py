@@ -67,3 +67,8 @@ def test_another_tenants_key_is_as_missing(key):
     for name in (created.out.strip(), f"agent-{stored(AgentKey, created).pk}", "agent-" + "9" * 30):
         assert key("revoke", name).error.startswith("There is no such key.")
     assert stored(AgentKey, created).retired_at is None
+
+
+def test_options_that_do_not_go_together_are_a_wrong_call(install):
+    options = ("--tenant", "acme", "--role", "admin", "--subject", "s")
+    assert install.run("key", "create", *options, check=False).returncode == 2
