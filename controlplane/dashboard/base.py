@@ -9,7 +9,7 @@ from django.views import View
 
 from controlplane.accounts.actors import operator_actor, signed_in_user
 from controlplane.dashboard.downloads import NoReceiptYet
-from controlplane.dashboard.errors import error_response
+from controlplane.dashboard.errors import error_response, unavailable
 from gateway.journal.errors import Busy, Quarantined, Unavailable
 from gateway.models import Session
 from tenants.models import Member, Tenant, User
@@ -41,7 +41,7 @@ class TenantView(View):
         except NoReceiptYet as error:
             return error_response(request, 409, "session_not_closed", str(error))
         except (Busy, Unavailable):
-            return error_response(request, 503, "unavailable", "The database is busy. Try again.")
+            return unavailable(request)
 
     def fetch(self) -> None:
         """Load what the URL names, or raise Http404. Subclasses add their own objects."""

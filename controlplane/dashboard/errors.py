@@ -1,8 +1,10 @@
 """The answers to requests that fail outside a view's own handling."""
 
+import sys
 from http import HTTPStatus
 
 from django.core.exceptions import BadRequest, DisallowedHost
+from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 
@@ -47,7 +49,14 @@ def too_many_requests(request: HttpRequest) -> HttpResponse:
     return error_response(request, 429, "rate_limited", "Too many attempts. Wait a minute and try again.")
 
 
+def unavailable(request: HttpRequest) -> HttpResponse:
+    return error_response(request, 503, "unavailable", "The database is busy or unreachable. Try again.")
+
+
 def server_error(request: HttpRequest) -> HttpResponse:
+    # Django calls this while it handles the exception, and does not pass it.
+    if isinstance(sys.exception(), OperationalError):
+        return unavailable(request)
     return error_response(
         request, 500, "internal_error", "Something failed here. The server's log says what."
     )

@@ -2,6 +2,7 @@ import json
 
 import pytest
 from django.contrib.staticfiles import finders
+from django.db import OperationalError
 
 from gateway.journal.ids import new_id
 from gateway.models import Session
@@ -136,3 +137,15 @@ def test_styles_are_served_with_no_collecting_step(client):
         client.get("/static/countersign/base.css", headers={"If-None-Match": sheet["ETag"]}).status_code
         == 304
     )
+
+
+@pytest.mark.parametrize(("fault", "status"), [(OperationalError, 503), (RuntimeError, 500)])
+def test_a_busy_database_is_told_from_a_fault(owner, monkeypatch, fault, status):
+    def fail(tenant):
+        raise fault("internal detail")
+
+    monkeypatch.setattr(Session, "of", fail)
+    owner.raise_request_exception = False
+    page = owner.get("/tenants/acme/sessions/")
+    assert page.status_code == status
+    assert "internal detail" not in page.text
