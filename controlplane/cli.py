@@ -38,15 +38,24 @@ def main() -> None:
 
 
 def _run_django_command(arguments: list[str]) -> None:
-    from django.conf import settings
+    import django
     from django.core.exceptions import ImproperlyConfigured
-    from django.core.management import execute_from_command_line
+    from django.core.management import execute_from_command_line, get_commands
 
     # The database holds prompts, so nothing that a command creates is for other users to read.
     os.umask(0o077)
     os.environ["DJANGO_SETTINGS_MODULE"] = "controlplane.settings"
     try:
-        settings.INSTALLED_APPS  # noqa: B018 (Django would hide a settings error behind "Unknown command")
+        django.setup()
     except ImproperlyConfigured as error:
         sys.exit(f"error: {error}")
-    execute_from_command_line(["countersign", arguments[0].replace("-", "_"), *arguments[1:]])
+    command = arguments[0].replace("-", "_")
+    if command not in (*get_commands(), "help"):
+        from tenants.actions.editing import suggestion
+
+        ours = [line.split()[0] for line in USAGE.splitlines() if line.startswith("  ")]
+        print(
+            f'error: There is no command "{arguments[0]}". {suggestion(arguments[0], ours)}', file=sys.stderr
+        )
+        sys.exit(2)
+    execute_from_command_line(["countersign", command, *arguments[1:]])

@@ -24,7 +24,8 @@ COUNTERSIGN_MASTER_KEY = environment.master_key()
 COUNTERSIGN_PUBLIC_URL: str = env.str("COUNTERSIGN_PUBLIC_URL", "").rstrip("/")
 COUNTERSIGN_METRICS_TOKEN: str = env.str("COUNTERSIGN_METRICS_TOKEN", "")
 COUNTERSIGN_IDLE_SECONDS: float = env.float("COUNTERSIGN_IDLE_SECONDS", 15 * 60)
-COUNTERSIGN_LEASE_SECONDS: float = env.float("COUNTERSIGN_LEASE_SECONDS", 15)
+COUNTERSIGN_LEASE_SECONDS: float = env.float("COUNTERSIGN_LEASE_SECONDS", 10)
+COUNTERSIGN_DRAIN_SECONDS: float = env.float("COUNTERSIGN_DRAIN_SECONDS", 25)
 try:
     COUNTERSIGN_PRIVATE_NETWORKS = [
         ipaddress.ip_network(cidr.strip()) for cidr in env.list("COUNTERSIGN_PRIVATE_NETWORKS", default=[])
@@ -64,7 +65,7 @@ if DATABASE_URL:
         raise ImproperlyConfigured("DATABASE_URL must start with postgres:// or postgresql://.")
     _database = env.db_url("DATABASE_URL")
     # A dead peer must surface as an error well within a lease.
-    _database["OPTIONS"] = {"connect_timeout": 5, "tcp_user_timeout": 10_000} | _database.get("OPTIONS", {})
+    _database["OPTIONS"] = {"connect_timeout": 5, "tcp_user_timeout": 5_000} | _database.get("OPTIONS", {})
 else:
     _database = {
         "ENGINE": "django.db.backends.sqlite3",
@@ -222,6 +223,6 @@ SPECTACULAR_SETTINGS = {
     "COMPONENT_SPLIT_REQUEST": True,
     "ENUM_NAME_OVERRIDES": {
         "Role": "tenants.roles.Role",
-        "RestKeyRole": "controlplane.api.keys.REST_KEY_ROLES",
+        "RestKeyRole": "tenants.roles.REST_KEY_ROLES",
     },
 }

@@ -26,6 +26,14 @@ class IdField(models.UUIDField[Any, Any]):
         return None if value is None else str(self.to_python(value))
 
 
+class _Utf8Bytes(models.Func):
+    template = "CAST(%(expressions)s AS BLOB)"
+    output_field = models.BinaryField()
+
+    def as_postgresql(self, compiler: Any, connection: BaseDatabaseWrapper) -> Any:
+        return self.as_sql(compiler, connection, template="convert_to(%(expressions)s, 'UTF8')")
+
+
 class Session(TenantScoped):
     """Ids are UUIDv7, so ordering by id is ordering by age."""
 
@@ -103,6 +111,10 @@ class Event(models.Model):
         return f"{self.session_id} #{self.seq}"
 
 
+# An event's text as bytes, which can be read even where it is no longer valid UTF-8.
+EVENT_BYTES = _Utf8Bytes("text")
+
+
 class Piece(models.Model):
     """One piece of content, such as a message, stored once per session."""
 
@@ -148,6 +160,7 @@ class Lease(models.Model):
 
     id = IdField(primary_key=True)
     expires_at = models.DateTimeField()
+    lapse_seen_at = models.DateTimeField(null=True, help_text="When the reconciler first found it expired.")
 
     objects: ClassVar[models.Manager["Lease"]] = models.Manager()
 

@@ -3,5 +3,5 @@
 SCHEDULE = {
     "gateway.tasks.close_sessions": 1.0,
     "gateway.tasks.reconcile": 1.0,
-    "gateway.tasks.forget_lost_workers": 3600.0,
+    "gateway.tasks.forget_lost_calls": 3600.0,
 }

@@ -41,3 +41,7 @@ async def current_worker() -> Worker:
     if not _worker._first_renewal.done():
         await asyncio.shield(_worker._first_renewal)
     return _worker
+
+
+def is_draining() -> bool:
+    return _worker is not None and _worker.draining

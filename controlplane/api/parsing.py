@@ -7,8 +7,7 @@ import jiter
 from rest_framework.parsers import BaseParser
 
 from controlplane.api.errors import ApiError
-
-MAX_BODY_BYTES = 256 * 1024
+from controlplane.serving.body_cap import MAX_BODY_BYTES
 
 
 class StrictJSONParser(BaseParser):

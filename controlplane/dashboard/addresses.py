@@ -3,7 +3,8 @@
 from django.conf import settings
 from django.http import HttpRequest
 
-DEFAULT_ORIGIN = "http://127.0.0.1:8484"
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8484
+DEFAULT_ORIGIN = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
 
 
 def public_origin() -> str:

@@ -4,8 +4,8 @@ from typing import Any
 
 from gateway.http.exchange import ClientLeft, Exchange
 
-MAX_BODY_BYTES = 1024**2
-_TOO_LARGE = b'{"error": {"code": "body_too_large", "message": "The body is over the limit of 1 MiB."}}'
+MAX_BODY_BYTES = 256 * 1024
+_TOO_LARGE = b'{"error":{"code":"body_too_large","message":"A body may hold at most 256 KiB.","fields":{}}}'
 
 
 def capping_bodies(application: Any) -> Any:

@@ -7,9 +7,11 @@ import time
 from types import FrameType
 from typing import Any
 
+from django.conf import settings
+
 from gateway.worker import Worker, current_worker
 
-DRAIN_SECONDS = 25
+_LAST_SECONDS = 15
 
 
 async def lifespan(scope: Any, receive: Any, send: Any) -> None:
@@ -21,6 +23,8 @@ async def lifespan(scope: Any, receive: Any, send: Any) -> None:
     gc.set_threshold(20_000, 20, 20)
     await send({"type": "lifespan.startup.complete"})
     await receive()
+    # A thread that waits on a frozen database would otherwise keep the process from ending.
+    signal.alarm(_LAST_SECONDS)
     await worker.stop()
     await send({"type": "lifespan.shutdown.complete"})
 
@@ -39,7 +43,9 @@ def _drain_before_exit(worker: Worker) -> None:
     def drain(number: int, frame: FrameType | None) -> None:
         if not worker.draining:
             worker.draining = True
-            loop.call_soon_threadsafe(exit_once_idle, number, time.monotonic() + DRAIN_SECONDS)
+            loop.call_soon_threadsafe(
+                exit_once_idle, number, time.monotonic() + settings.COUNTERSIGN_DRAIN_SECONDS
+            )
         elif number == signal.SIGINT:
             server_handlers[number](number, frame)
 

@@ -10,10 +10,13 @@ from gateway.identity.callers import Caller, announce_session, valid_session_nam
 from gateway.journal.closing import close_session
 from gateway.journal.errors import Quarantined
 from gateway.journal.reading import find_session, stream_bundle
+from gateway.journal.reconcile import reconcile_lost_calls
 from gateway.models import Receipt, Session
 from gateway.refusals import Code, Refusal
 from tenants.keys import Scope
 from tenants.snapshot import EvidenceKeys
+
+_LONGEST_PAUSE = 0.5
 
 
 class CloseConsumer(AgentConsumer):
@@ -26,8 +29,11 @@ class CloseConsumer(AgentConsumer):
         with exchange.until_client_leaves():
             # The session's last running call, on whichever worker, signs it.
             while not (receipt := await threads.run(_receipt_once_closed, session, keys)):
-                pause = min(pause * 2, 0.5)
+                pause = min(pause * 2, _LONGEST_PAUSE)
                 await asyncio.sleep(pause)
+                if pause == _LONGEST_PAUSE:
+                    # In case that worker is gone, and no task is running to notice.
+                    await threads.run(reconcile_lost_calls)
         await exchange.reply_json(receipt)
 
 

@@ -1,8 +1,8 @@
 """Reads a JSON request body, within stated limits."""
 
-import gc
 import gzip
 import io
+import re
 import sys
 import zlib
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import jiter
 
 from gateway.http.exchange import Exchange
+from gateway.http.json_limits import has_more_values_than, is_nested_deeper_than
 from gateway.refusals import Code, Refusal
 
 if sys.version_info >= (3, 14):
@@ -19,6 +20,8 @@ else:
 
 MAX_BODY_BYTES = 32 * 1024**2
 MAX_NESTING = 64
+MAX_VALUES = 1_000_000
+_SURROGATE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(?P<half>\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 _UTF8_BOM = b"\xef\xbb\xbf"
 
 
@@ -56,8 +59,8 @@ async def receive_json(exchange: Exchange) -> tuple[bytes, bytes]:
     return body, encoding
 
 
-def decode_json(body: bytes, encoding: bytes) -> tuple[bytes, dict[str, Any]]:
-    """The plain text of a JSON object, and its value."""
+def decode_json(body: bytes, encoding: bytes) -> tuple[bytes, dict[str, Any], list[str]]:
+    """The plain text of a JSON object, its value, and the name of any change made to it."""
     if encoding:
         try:
             body = _DECOMPRESSORS[encoding](body, MAX_BODY_BYTES + 1)
@@ -66,25 +69,33 @@ def decode_json(body: bytes, encoding: bytes) -> tuple[bytes, dict[str, Any]]:
         if len(body) > MAX_BODY_BYTES:
             raise _too_large(" once decompressed")
     body = body.removeprefix(_UTF8_BOM)
+    if has_more_values_than(MAX_VALUES, body):
+        raise Refusal(Code.REQUEST_TOO_LARGE, f"The body holds over {MAX_VALUES:,} JSON values.")
     try:
-        # With a repeated key, the gateway and the upstream could each read a different request.
-        document = jiter.from_json(body, allow_inf_nan=False, cache_mode="keys", catch_duplicate_keys=True)
+        body, document, changes = _parse_or_mend(body)
     except ValueError as error:
         raise _unreadable(str(error)) from None
     if not isinstance(document, dict):
         raise Refusal(Code.INVALID_JSON, "The body must be a JSON object.")
     if is_nested_deeper_than(MAX_NESTING, document):
         raise _too_deep()
-    return body, document
+    return body, document, changes
 
 
-def is_nested_deeper_than(limit: int, document: Any) -> bool:
-    # get_referents lists the members of many containers at once, in C, and gives none for a scalar.
-    level = [document]
-    for _ in range(limit):
-        if not (level := gc.get_referents(*level)):
-            return False
-    return any(isinstance(value, dict | list) for value in level)
+def _parse(body: bytes) -> Any:
+    # With a repeated key, the gateway and the upstream could each read a different request.
+    return jiter.from_json(body, allow_inf_nan=False, cache_mode="keys", catch_duplicate_keys=True)
+
+
+def _parse_or_mend(body: bytes) -> tuple[bytes, Any, list[str]]:
+    try:
+        return body, _parse(body), []
+    except ValueError as error:
+        if "hex escape" not in str(error):
+            raise
+    # JavaScript leaves half a surrogate pair where it truncates an emoji, and resends it on every turn.
+    body = _SURROGATE.sub(lambda escape: b"\\ufffd" if escape["half"] else escape[0], body)
+    return body, _parse(body), ["half_surrogates_replaced"]
 
 
 def _unreadable(complaint: str) -> Refusal:

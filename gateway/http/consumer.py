@@ -4,6 +4,7 @@ It owns `__call__` because Channels' stock HTTP consumer hops to a thread for ev
 bodies without a cap, and cannot see a disconnect while it handles a request.
 """
 
+import asyncio
 import logging
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -18,6 +19,7 @@ from gateway.journal.errors import JournalError, Overloaded, Quarantined
 from gateway.llm.codec import Dialect
 from gateway.llm.dialects import CHAT
 from gateway.refusals import Code, Refusal
+from gateway.worker import is_draining
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +50,12 @@ class GatewayConsumer(AsyncConsumer):
             await self.handle(exchange, **scope["url_route"]["kwargs"])
         except ClientLeft:
             pass
+        except asyncio.CancelledError:
+            if not is_draining():
+                raise
+            await self._refuse(
+                exchange, Refusal(Code.DRAINING, "This gateway shut down before the call ended.")
+            )
         except Refusal as refusal:
             await self._refuse(exchange, refusal)
         except JournalError as error:

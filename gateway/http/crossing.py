@@ -16,7 +16,8 @@ _NOT_FOR_UPSTREAM = re.compile(
       connection | keep-alive | te | trailer | transfer-encoding | upgrade | http2-settings | proxy-.*
     | host | expect | range | if-.* | content-.* | accept-encoding | digest
     | .*cookie.* | origin | referer | access-control-.* | sec-.*
-    | .*(auth|api[-_]?key|secret|password|credential|signature|subscription-key).* | .*token | .*jwt.*
+    | .*(auth|api[-_]?key|secret|password|credential|signature|jwt).*
+    | .*token | x-ms-token-.* | .*(?<!idempotency)-key
     | openai-organization | openai-project | x-goog-user-project
     | forwarded | via | x-forwarded-.* | x-real-ip | x-original-.* | x-rewrite-url | true-client-ip | cf-.*
     | x-http-method.* | x-method-override | metadata | metadata-flavor | x-amzn-.*
@@ -74,12 +75,14 @@ class Scrubber:
         ]
         # A short key or a host name can be part of an honest answer, so those go only from errors.
         self._in_replies = spellings if len(key) >= MIN_KNOWN_SECRET_LENGTH else []
-        whole_words = [
-            address.netloc.encode(),
-            (address.hostname or "").encode(),
-            *(spellings if len(key) > 3 else []),
-        ]
-        self._in_errors = re.compile(rb"(?<![\w-])(?:%b)(?![\w-])" % b"|".join(map(re.escape, whole_words)))
+        # A bare name such as "ollama" is also a word in its own errors, so it goes only as part of a URL.
+        host = re.escape((address.hostname or "").encode())
+        before = rb"(?:(?<![\w-])|(?<=\\[nrt])|(?<=%2F))"
+        patterns = (
+            [host + rb"(?::\d+)?"] if b"." in host or b":" in host else [host + rb":\d+", rb"(?<=/)" + host]
+        )
+        patterns += map(re.escape, spellings if len(key) > 3 else [])
+        self._in_errors = re.compile(rb"%b(?:%b)(?![\w-])" % (before, b"|".join(patterns)), re.IGNORECASE)
 
     def reply(self, data: bytes) -> bytes:
         for spelling in self._in_replies:

@@ -128,10 +128,29 @@ class Batch:
         wanted = needs.sessions | {session_id: needs.names[key] for key, session_id in self._newest.items()}
         rows = self.sql.select_each(f"{heads.SELECT_SESSIONS} {self.sql.lock_unless_taken}", wanted)
         self._sessions = {row[0]: LockedSession.from_row(wanted[row[0]], row) for row in rows}
+        self._quarantine_altered_heads()
         skipped = wanted.keys() - self._sessions.keys()
         self._busy = {
             row[0] for row in self.sql.select_each("SELECT id FROM gateway_session WHERE id IN ({})", skipped)
         }
+
+    def _quarantine_altered_heads(self) -> None:
+        altered = {
+            key: s
+            for key, s in self._sessions.items()
+            if s.failed_mac is not None and s.head.state != QUARANTINED
+        }
+        signed = self.sql.select_each(
+            "SELECT session_id FROM gateway_receipt WHERE session_id IN ({})", altered
+        )
+        for session_id, session in altered.items():
+            if (session_id,) in signed:
+                session.head.state = CLOSED  # its receipt vouches for it now, and its row no longer does
+            else:
+                session.quarantine()
+
+    def has_session(self, session_id: str) -> bool:
+        return session_id in self._sessions or session_id in self._busy
 
     def session(self, session_id: str) -> LockedSession:
         if session_id in self._busy:
@@ -174,10 +193,11 @@ class Batch:
         short = {s.head.id: s for s in finished if s.head.event_count <= MAX_EVENTS_CHECKED_IN_BATCH}
         stored: dict[str, list[bytes]] = defaultdict(list)
         for session_id, text in self.sql.select_each(
-            "SELECT session_id, text FROM gateway_event WHERE session_id IN ({}) ORDER BY session_id, seq",
+            f"SELECT session_id, {self.sql.event_bytes} FROM gateway_event WHERE session_id IN ({{}})"
+            " ORDER BY session_id, seq",
             [key for key, session in short.items() if session.head.event_count > len(session.new_events)],
         ):
-            stored[session_id].append(text.encode() if isinstance(text, str) else b"")
+            stored[session_id].append(text)
         for session in finished:
             if session.head.id in short:
                 self._sign(session, ChainReader(), stored[session.head.id] + session.new_events)
@@ -195,6 +215,8 @@ class Batch:
         if not intact:
             session.quarantine()
             return
+        if chain.has_unknown_event:
+            return  # a worker of the release that wrote it will sign
         closed = SessionClosed(*UNLINKED, head.stop_reason)
         session.append(closed, self.time)
         head.state, head.histories = CLOSED, b""

@@ -1,7 +1,6 @@
 """Ends sessions: on request, when idle, and those whose chain was too long to sign inside a batch."""
 
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
 
@@ -12,26 +11,21 @@ from gateway.journal.entries import Close
 from gateway.journal.errors import Busy, Quarantined
 from gateway.journal.leases import database_now
 from gateway.journal.reading import event_pages
+from gateway.journal.sweeps import MAX_FOUND, commit_in_batches, evidence_keys
 from gateway.models import Session
 from gateway.receipts.chain import BrokenChain, ChainReader
 from gateway.receipts.events import StopReason
-from tenants.models import Tenant
 from tenants.snapshot import EvidenceKeys, load_evidence_keys
 
-BATCH_SESSIONS = 100
 _LOCK_TRIES = 200
-
-
-def evidence_keys(tenant_ids: Iterable[int]) -> dict[int, EvidenceKeys]:
-    return {tenant.pk: load_evidence_keys(tenant) for tenant in Tenant.objects.filter(pk__in=set(tenant_ids))}
 
 
 def close_session(session: Session, keys: EvidenceKeys | None = None) -> None:
     """Stop a session taking calls, and sign it unless some are still running. Refreshes `session`."""
     keys = keys or load_evidence_keys(session.tenant)
-    if session.state != Session.State.CLOSED or not hasattr(session, "receipt"):
+    if session.state != Session.State.CLOSING and not hasattr(session, "receipt"):
         _append_patiently(Close(keys, str(session.id), StopReason.REQUESTED))
-        session.refresh_from_db()
+    session.refresh_from_db()
     if session.state == Session.State.CLOSING and not session.running_calls:
         _append_patiently(_finishing_entry(session, keys))
         session.refresh_from_db()
@@ -39,27 +33,28 @@ def close_session(session: Session, keys: EvidenceKeys | None = None) -> None:
         raise Quarantined(str(session.id))
 
 
-def close_idle_sessions() -> int:
-    """Close one batch of idle sessions, and return how many were taken."""
+def close_idle_sessions() -> None:
     cutoff = database_now() - timedelta(seconds=settings.COUNTERSIGN_IDLE_SECONDS)
     idle = Session.unscoped.filter(state=Session.State.OPEN, active_at__lt=cutoff, running_calls=0)
-    found = list(idle.order_by("active_at").values_list("id", "tenant_id", "event_count")[:BATCH_SESSIONS])
-    if not found:
-        return 0
+    found = list(idle.order_by("active_at").values_list("id", "tenant_id", "event_count")[:MAX_FOUND])
     keys = evidence_keys(tenant_id for _, tenant_id, _ in found)
-    results = append([Close(keys[tenant], str(id_), StopReason.IDLE, count) for id_, tenant, count in found])
-    return sum(not isinstance(result, Busy) for result in results)
-
-
-def sign_finished_sessions() -> int:
-    """Sign one batch of closing sessions that have no running call, and return how many were taken."""
-    finished = Session.unscoped.filter(state=Session.State.CLOSING, running_calls=0)
-    found = list(finished.order_by("id")[:BATCH_SESSIONS])
-    keys = evidence_keys(session.tenant_id for session in found)
-    return sum(
-        not isinstance(append([_finishing_entry(session, keys[session.tenant_id])])[0], Busy)
-        for session in found
+    commit_in_batches(
+        [
+            Close(keys[tenant], str(id_), StopReason.IDLE, count)
+            for id_, tenant, count in found
+            if tenant in keys
+        ]
     )
+
+
+def sign_finished_sessions() -> None:
+    """Sign the closing sessions that have no running call."""
+    finished = Session.unscoped.filter(state=Session.State.CLOSING, running_calls=0)
+    found = list(finished.only("tenant", "event_count").order_by("id")[:MAX_FOUND])
+    keys = evidence_keys(session.tenant_id for session in found)
+    for session in found:
+        if session.tenant_id in keys:
+            commit_in_batches([_finishing_entry(session, keys[session.tenant_id])])
 
 
 def _finishing_entry(session: Session, keys: EvidenceKeys) -> Close:
@@ -71,7 +66,7 @@ def _finishing_entry(session: Session, keys: EvidenceKeys) -> Close:
         with suppress(BrokenChain):
             for page in event_pages(session.id):
                 for text in page:
-                    chain.add(str(text).encode())
+                    chain.add(text)
     return Close(keys, str(session.id), StopReason.REQUESTED, session.event_count, chain)
 
 

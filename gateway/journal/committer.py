@@ -1,4 +1,4 @@
-"""Commits a worker's batches, on the writer's thread, so that one entry's trouble stays its own."""
+"""Commits batches so that one entry's trouble stays its own."""
 
 import logging
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from django.db import InterfaceError, OperationalError, connections
 
 from gateway.journal.batch import Entry, Placed, append
 from gateway.journal.errors import JournalError, Rejected, Unavailable
+from gateway.journal.leases import renew
 
 logger = logging.getLogger(__name__)
 
@@ -14,7 +15,7 @@ Results = list[Placed | JournalError]
 
 
 class Committer:
-    def __init__(self, lease_id: str) -> None:
+    def __init__(self, lease_id: str | None) -> None:
         self._lease_id = lease_id
         self._database_is_down = False
 
@@ -40,6 +41,8 @@ class Committer:
         try:
             connections.close_all()
             append([], self._lease_id)
+            if self._lease_id:
+                renew(self._lease_id)  # a real write, which a read-only or full database refuses
         except Exception as error:
             if not self._database_is_down:
                 logger.error("The database cannot be written: %s", error)

@@ -10,6 +10,7 @@ import msgspec
 from gateway.policy.detectors import CredentialScanner
 from gateway.receipts.content import fingerprint
 
+_FEW_MEMBERS = 8
 _encode_json = msgspec.json.Encoder().encode
 
 
@@ -45,12 +46,16 @@ def scanner_for(known_secrets: frozenset[str]) -> CredentialScanner:
 
 
 def plain_piece(value: Any) -> Piece:
+    data = _encode(value)
+    return Piece(data, fingerprint(data))
+
+
+def _encode(value: Any) -> bytes:
     try:
-        data = _encode_json(value)
+        return _encode_json(value)
     except UnicodeEncodeError:
         # Some upstreams send half a surrogate pair, which only an escape can carry.
-        data = json.dumps(value, separators=(",", ":")).encode()
-    return Piece(data, fingerprint(data))
+        return json.dumps(value, separators=(",", ":")).encode()
 
 
 def redacted_pieces(
@@ -61,19 +66,17 @@ def redacted_pieces(
     unscanned = pieces
     if memory_scope:
         unscanned = [piece for piece in pieces if memory_scope + piece.fingerprint not in _recently_clean]
-    suspect: set[bytes] = set()
+    redacted = pieces
     if scanner.finds_any(b"\n".join([piece.data for piece in unscanned])):
         suspect = {piece.fingerprint for piece in unscanned if scanner.finds_any(piece.data)}
+        redacted = [
+            plain_piece(_redact(value, scanner)) if piece.fingerprint in suspect else piece
+            for value, piece in zip(values, pieces, strict=True)
+        ]
     if memory_scope:
-        _recently_clean.update(
-            [memory_scope + piece.fingerprint for piece in pieces if piece.fingerprint not in suspect]
-        )
-    if not suspect:
-        return pieces
-    return [
-        plain_piece(_redact(value, scanner)) if piece.fingerprint in suspect else piece
-        for value, piece in zip(values, pieces, strict=True)
-    ]
+        clean = [piece for piece, stored in zip(pieces, redacted, strict=True) if piece == stored]
+        _recently_clean.update([memory_scope + piece.fingerprint for piece in clean])
+    return redacted
 
 
 def redacted_piece(value: Any, scanner: CredentialScanner) -> Piece:
@@ -84,11 +87,17 @@ def redacted_piece(value: Any, scanner: CredentialScanner) -> Piece:
 def _redact(value: Any, scanner: CredentialScanner, name: str = "") -> Any:
     if isinstance(value, str):
         # Scanned with its field's name in front, which is what marks {"password": "…"} as a secret.
-        label = f"{name}: "
+        label = f'{name}: "'
         labelled = scanner.redact(label + value)
         return labelled[len(label) :] if labelled.startswith(label) else scanner.redact(value)
-    if isinstance(value, list):
-        return [_redact(item, scanner) for item in value]
+    if not isinstance(value, list | dict) or not scanner.finds_any(_encode(value)):
+        return value
+    members = list(value.items()) if isinstance(value, dict) else value
+    if len(members) > _FEW_MEMBERS:
+        # Halving passes over the clean parts of a long list in a few quick scans.
+        middle = len(members) // 2
+        first, second = (_redact(type(value)(half), scanner) for half in (members[:middle], members[middle:]))
+        return first | second if isinstance(value, dict) else first + second
     if isinstance(value, dict):
-        return {scanner.redact(key): _redact(item, scanner, key) for key, item in value.items()}
-    return value
+        return {scanner.redact(key): _redact(item, scanner, key) for key, item in members}
+    return [_redact(item, scanner) for item in members]

@@ -119,7 +119,8 @@ class Begin(msgspec.Struct):
             self.principal,
             name=self.session_name,
             name_key=self._name_key,
-            previous=newest.head if newest else None,
+            previous_id=newest.head.id if newest else None,
+            generation=newest.head.generation + 1 if newest else 0,
         )
         if not self.session_name:
             session.begin_closing(StopReason.ONE_SHOT.value)
@@ -134,6 +135,7 @@ class Settle(msgspec.Struct):
     placed: Placed
     result: Result
     then: Intent | None = None
+    is_bare: bool = False
 
     def size(self) -> int:
         return _size_with(self.result.pieces.values())
@@ -144,8 +146,14 @@ class Settle(msgspec.Struct):
 
     def apply(self, batch: Batch) -> Placed:
         event = self.result.event
-        session = _session_of_call(batch, self.placed.session_id, event.call)
         call = batch.call(event.call)
+        try:
+            session = _session_of_call(batch, self.placed.session_id, event.call)
+        except Quarantined:
+            # Its session is altered or gone, but what the call used must be on record somewhere.
+            if event.usage and (call or not batch.has_session(self.placed.session_id)):
+                self._correct(batch, None)
+            raise
         if call and call.attempt == event.attempt:
             batch.set_call(call.id, None)
             if call.lease_id is None:
@@ -169,15 +177,15 @@ class Settle(msgspec.Struct):
         """The same charge with nothing else, for when the database will not take the whole entry."""
         event = self.result.event
         plain = CallFinished(*UNLINKED, event.call, event.attempt, event.outcome, event.usage, event.rates)
-        return Settle(self.keys, self.principal, self.placed, Result(plain))
+        return Settle(self.keys, self.principal, self.placed, Result(plain), is_bare=True)
 
-    def _correct(self, batch: Batch, session: LockedSession) -> None:
-        """The reconciler charged this call already, so what really happened is noted and charges nothing."""
-        original = session.head
-        if original.state != OPEN:
-            session = _open_session(batch, self.keys, self.principal, previous=original)
+    def _correct(self, batch: Batch, session: LockedSession | None) -> None:
+        """Note what really happened to a call that can no longer be settled. This charges nothing."""
+        original = self.placed.session_id
+        if session is None or session.head.state != OPEN:
+            session = _open_session(batch, self.keys, self.principal, previous_id=original)
             session.begin_closing(StopReason.CORRECTION.value)
-        correction = CallCorrected(**msgspec.structs.asdict(self.result.event), corrects_session=original.id)
+        correction = CallCorrected(**msgspec.structs.asdict(self.result.event), corrects_session=original)
         _finish_attempt(batch, session, self.result, correction)
 
 
@@ -248,10 +256,10 @@ def _open_session(
     *,
     name: str | None = None,
     name_key: str = "",
-    previous: Head | None = None,
+    previous_id: str | None = None,
+    generation: int = 0,
 ) -> LockedSession:
     session_id = new_id()
-    previous_id = previous.id if previous else None
     head = Head(
         id=session_id,
         tenant_id=keys.tenant_id,
@@ -259,7 +267,7 @@ def _open_session(
         subject_key=principal.subject_key,
         name=name or session_id,
         name_key=name_key,
-        generation=previous.generation + 1 if previous and name else 0,
+        generation=generation,
         previous_id=previous_id,
         secret=batch.new_secret(),
     )
@@ -278,12 +286,14 @@ def _store_roles(session: LockedSession, pieces: dict[str, Piece]) -> ContentRef
 def _start_attempt(batch: Batch, session: LockedSession, intent: Intent) -> None:
     head, event = session.head, intent.event
     event.prefix = None
-    if head.name_key:
+    if head.name_key and intent.messages:
         fingerprints = [piece.fingerprint for piece in intent.messages]
         event.prefix, head.histories = histories.advance(
             head.histories, head.secret, head.event_count, fingerprints
         )
-    new_messages = intent.messages[event.prefix.count :] if event.prefix else intent.messages
+    new_messages = intent.messages
+    if event.prefix:
+        new_messages = new_messages[: event.prefix.start] + new_messages[event.prefix.count :]
     refs = _store_roles(session, intent.pieces)
     refs["messages"] = session.store(new_messages)
     event.content, event.sent = refs, salted_digest(head.secret, intent.sent)

@@ -17,7 +17,7 @@ class Quarantined(JournalError):
     """The session's stored evidence failed its check, so nothing more is added to it or signed."""
 
     def __init__(self, session_id: str) -> None:
-        super().__init__(f"Session {session_id} is quarantined: its stored evidence was altered.")
+        super().__init__(f"Session {session_id} is quarantined: its stored evidence was altered or lost.")
         self.session_id = session_id
 
 

@@ -23,7 +23,11 @@ _pack = msgspec.msgpack.Encoder().encode
 
 
 class Head(msgspec.Struct, gc=False):
-    """The columns that the session's MAC covers."""
+    """The columns that the session's MAC covers.
+
+    Stored MACs depend on this order. Empty values at the end are left out, so a column that is added at
+    the end, and is empty for older sessions, leaves theirs valid.
+    """
 
     id: str
     tenant_id: int
@@ -60,7 +64,7 @@ def name_key(keys: EvidenceKeys, principal: Principal, name: str) -> str:
 
 
 class LockedSession:
-    __slots__ = ("changed", "head", "keys", "new_events", "new_pieces", "totals")
+    __slots__ = ("changed", "failed_mac", "head", "keys", "new_events", "new_pieces", "totals")
 
     def __init__(self, keys: EvidenceKeys, head: Head, totals: Totals) -> None:
         self.keys = keys
@@ -69,19 +73,22 @@ class LockedSession:
         self.new_events: list[bytes] = []
         self.new_pieces: dict[str, bytes] = {}
         self.changed = False
+        # The stored MAC, if it did not match. It is written back as it was, for whoever investigates.
+        self.failed_mac: Any = None
 
     @classmethod
     def from_row(cls, keys: EvidenceKeys, row: Row) -> "LockedSession":
         split = len(_HEAD_COLUMNS)
         session = cls(keys, Head(*row[:split]), Totals(*row[split:-1]))
-        if session.head.state != QUARANTINED and not session._has_mac(row[-1]):
-            session.quarantine()
+        if not (isinstance(row[-1], bytes) and hmac.compare_digest(row[-1], session._mac())):
+            session.failed_mac = row[-1]
         return session
 
     def to_row(self, now: str) -> Row:
         if self.totals.cost_usd_nanos > _MAX_BIGINT:
             self.totals.cost_usd_nanos = _MAX_BIGINT
-        return (*astuple(self.head), *astuple(self.totals), self._mac(), now, now)
+        mac = self._mac() if self.failed_mac is None else self.failed_mac
+        return (*astuple(self.head), *astuple(self.totals), mac, now, now)
 
     def append(self, event: Event, time: str) -> None:
         head = self.head
@@ -107,12 +114,13 @@ class LockedSession:
             self.changed = True
 
     def quarantine(self) -> None:
-        self.head.state, self.head.running_calls = QUARANTINED, 0
+        self.head.state = QUARANTINED
         self.changed = True
 
-    def _has_mac(self, stored: Any) -> bool:
-        return isinstance(stored, bytes) and hmac.compare_digest(stored, self._mac())
-
     def _mac(self) -> bytes:
-        covered = _pack(astuple(self.head))
-        return blake2b(covered, key=self.keys.journal_key, person=b"session head", digest_size=24).digest()
+        covered = astuple(self.head)
+        while not covered[-1]:
+            covered = covered[:-1]
+        return blake2b(
+            _pack(covered), key=self.keys.journal_key, person=b"session head", digest_size=24
+        ).digest()

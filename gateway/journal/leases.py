@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from django.conf import settings
@@ -34,19 +36,20 @@ def lease_length() -> timedelta:
 def renew(lease_id: str) -> None:
     lease = Lease(id=lease_id, expires_at=database_now() + lease_length())
     Lease.objects.bulk_create(
-        [lease], update_conflicts=True, unique_fields=["id"], update_fields=["expires_at"]
+        [lease], update_conflicts=True, unique_fields=["id"], update_fields=["expires_at", "lapse_seen_at"]
     )
 
 
 class LeaseKeeper:
-    """Renews on a thread and connection of its own, so that a busy writer cannot cost the lease."""
+    """Renews on a thread and connection of its own, so that a busy writer or loop cannot cost the lease."""
 
     def __init__(self) -> None:
         self.id = new_id()
+        self._released = threading.Event()
         self._thread = ThreadPoolExecutor(1, "lease")
         self._started = time.monotonic()
         self._renewal = asyncio.wrap_future(self._thread.submit(self._renew))
-        self._task = asyncio.create_task(self._keep())
+        threading.Thread(target=self._keep, name="lease-timer", daemon=True).start()
 
     async def confirm(self) -> bool:
         """Renew now, which also shows whether the database can be written. Callers share one renewal."""
@@ -58,20 +61,21 @@ class LeaseKeeper:
         return renewal.done() and renewal.result()
 
     async def release(self) -> None:
-        self._task.cancel()
+        self._released.set()
         await asyncio.wait(
             [asyncio.wrap_future(self._thread.submit(self._release))], timeout=_PATIENCE_SECONDS
         )
         self._thread.shutdown(wait=False)
 
-    async def _keep(self) -> None:
-        while True:
-            await asyncio.sleep(min(1, settings.COUNTERSIGN_LEASE_SECONDS / 5))
-            await self.confirm()
+    def _keep(self) -> None:
+        # The executor refuses work once the process is ending.
+        with suppress(RuntimeError):
+            while not self._released.wait(min(1, settings.COUNTERSIGN_LEASE_SECONDS / 5)):
+                self._thread.submit(self._renew).result()
 
     def _renew(self) -> bool:
         # Twice, because the first try may only discover that the database has restarted.
-        for _ in range(2):
+        for _ in range(0 if self._released.is_set() else 2):
             try:
                 renew(self.id)
             except Error:

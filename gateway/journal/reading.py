@@ -8,7 +8,7 @@ from django.db.models.functions import Length
 
 from gateway import threads
 from gateway.journal import heads
-from gateway.models import Event, Piece, Receipt, Session
+from gateway.models import EVENT_BYTES, Event, Piece, Receipt, Session
 from gateway.receipts import content as digests
 from gateway.receipts import events
 from tenants.snapshot import EvidenceKeys, Principal
@@ -18,20 +18,22 @@ _PAGE_BYTES = 4 * 1024**2
 
 
 def find_session(keys: EvidenceKeys, principal: Principal, name_or_id: str) -> Session | None:
-    """The principal's session with this id, or else its newest of this name."""
+    """The principal's newest session of this name, or else its session with this id."""
     own = Session.of(keys.tenant_id).filter(agent=principal.agent_id, subject_key=principal.subject_key)
-    try:
-        by_id = own.filter(id=UUID(name_or_id)).first()
-    except ValueError:
-        by_id = None
-    name_key = heads.name_key(keys, principal, name_or_id)
     # The second condition lets the database use the partial index.
-    return by_id or own.filter(name_key=name_key, name_key__gt="").order_by("-generation").first()
+    named = own.filter(name_key=heads.name_key(keys, principal, name_or_id), name_key__gt="")
+    try:
+        return named.order_by("-generation").first() or own.filter(id=UUID(name_or_id)).first()
+    except ValueError:
+        return None
 
 
 def read_events(session: Session, start: int = 0, limit: int | None = None) -> list[events.Event]:
     rows = Event.unscoped.filter(session=session, seq__gte=start).order_by("seq")[:limit]
-    return [events.decode_event(text) for text in rows.values_list("text", flat=True)]
+    return [
+        events.decode_event(text.decode(errors="replace"))
+        for text in rows.values_list(EVENT_BYTES, flat=True)
+    ]
 
 
 def read_pieces(session: Session, wanted: Collection[str]) -> dict[str, bytes]:
@@ -45,9 +47,9 @@ def read_pieces(session: Session, wanted: Collection[str]) -> dict[str, bytes]:
     }
 
 
-def event_pages(session_id: UUID | str) -> Iterator[list[str]]:
+def event_pages(session_id: UUID) -> Iterator[list[bytes]]:
     """The events' exact texts, in short queries."""
-    rows = Event.unscoped.filter(session=session_id).order_by("seq").values_list("seq", "text")
+    rows = Event.unscoped.filter(session=session_id).order_by("seq").values_list("seq", EVENT_BYTES)
     last = -1
     while page := list(rows.filter(seq__gt=last)[:_PAGE_ROWS]):
         yield [text for _, text in page]
@@ -62,7 +64,9 @@ def iter_bundle(session: Session, *, content: bool) -> Iterator[bytes]:
     receipt = Receipt.of(session.tenant_id).get(session=session)
     yield b'{"receipt":%b,"events":[' % encode(receipt.envelope())
     for number, texts in enumerate(event_pages(session.id)):
-        yield (b",\n" if number else b"\n") + b",\n".join(map(encode, texts))
+        yield (b",\n" if number else b"\n") + b",\n".join(
+            [encode(text.decode(errors="replace")) for text in texts]
+        )
     yield b"\n]"
     if content:
         yield b',"content":{'

@@ -1,4 +1,4 @@
-"""Settles the calls of workers whose lease ran out."""
+"""Settles the calls of workers that are gone."""
 
 from datetime import datetime, timedelta
 
@@ -7,58 +7,61 @@ from django.db import connection
 from django.db.models import OuterRef, Subquery
 
 from gateway import metrics, models
-from gateway.journal.batch import OpenCall, Placed, append
-from gateway.journal.closing import evidence_keys
+from gateway.journal.batch import OpenCall
 from gateway.journal.entries import Reconcile
-from gateway.journal.errors import Busy
 from gateway.journal.ids import first_id_at
 from gateway.journal.leases import database_now, lease_length
+from gateway.journal.sweeps import MAX_FOUND, commit_in_batches, evidence_keys
 from gateway.receipts.events import CallStarted, Outcome, Usage, decode_event
 
-BATCH_CALLS = 200
 # How long after a call began its worker may still come back with a correction.
 CORRECTION_WINDOW = timedelta(days=7)
 
 
 def reconcile_lost_calls() -> int:
-    """Settle one batch of lost calls as uncertain, and return how many were taken."""
-    now = database_now()
-    if not _database_up_since(now - lease_length()):
-        return 0  # workers have not had their chance to renew
+    """Settle as uncertain the calls whose lease is gone, and return how many there were."""
+    _end_lapsed_leases()
     intent = models.Event.unscoped.filter(session=OuterRef("session_id"), seq=OuterRef("started_seq"))
-    lost = list(
+    calls = (
         models.OpenCall.unscoped.filter(lease_id__isnull=False)
-        .exclude(lease_id__in=models.Lease.objects.filter(expires_at__gt=now).values("id"))
-        .annotate(intent=Subquery(intent.values("text")))
-        .order_by("id")
-        .values_list(
-            "id", "session_id", "lease_id", "attempt", "started_seq", "session__tenant_id", "intent"
-        )[:BATCH_CALLS]
+        .exclude(lease_id__in=models.Lease.objects.values("id"))
+        .annotate(intent=Subquery(intent.values(data=models.EVENT_BYTES)))
+        .values_list(*OpenCall._fields, "session__tenant_id", "intent")
     )
-    if not lost:
-        return 0
+    lost = list(calls[:MAX_FOUND])
     keys = evidence_keys(row[5] for row in lost)
-    results = append(
+    settled = commit_in_batches(
         [
             Reconcile(keys[tenant], OpenCall(str(call), str(session), str(lease), attempt, seq), _hold(text))
             for call, session, lease, attempt, seq, tenant, text in lost
+            if tenant in keys
         ]
     )
-    metrics.ATTEMPTS[Outcome.UNCERTAIN].inc(sum(isinstance(result, Placed) for result in results))
-    return sum(not isinstance(result, Busy) for result in results)
+    metrics.ATTEMPTS[Outcome.UNCERTAIN].inc(settled)
+    return settled
 
 
-def forget_lost_workers() -> None:
+def forget_lost_calls() -> None:
     cutoff = database_now() - CORRECTION_WINDOW
-    models.Lease.objects.filter(expires_at__lt=cutoff).delete()
     models.OpenCall.unscoped.filter(lease_id=None, id__lt=first_id_at(cutoff.timestamp())).delete()
 
 
-def _hold(intent: str | None) -> Usage | None:
+def _end_lapsed_leases() -> None:
+    """A lease also lapses when the database was away. So its worker gets a whole lease more to renew it,
+    counted from a write that shows the database to be back."""
+    now = database_now()
+    lapsed = models.Lease.objects.filter(expires_at__lte=now)
+    if lapsed.exists():
+        lapsed.filter(lapse_seen_at=None).update(lapse_seen_at=now)
+        if _database_up_since(now - lease_length()):
+            lapsed.filter(lapse_seen_at__lte=now - lease_length()).delete()
+
+
+def _hold(intent: bytes | None) -> Usage | None:
     """None for an intent that was tampered with. Closing then quarantines its session."""
     try:
-        event = decode_event(intent or "")
-    except msgspec.DecodeError:
+        event = decode_event(intent or b"")
+    except (msgspec.DecodeError, UnicodeError):
         return None
     return event.hold if isinstance(event, CallStarted) else None
 

@@ -27,6 +27,7 @@ class Sql:
         self._cursor = _postgres_cursor(connection) if self._postgres else connection.connection.cursor()
         # SQLite's immediate transactions already exclude every other writer.
         self.lock_unless_taken = "FOR UPDATE SKIP LOCKED" if self._postgres else ""
+        self.event_bytes = "convert_to(text, 'UTF8')" if self._postgres else "CAST(text AS BLOB)"
 
     def begin(self, lease_id: str | None) -> datetime:
         """Bound how long this transaction can wait or idle, and return the database's time."""

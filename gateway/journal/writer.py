@@ -29,6 +29,8 @@ MAX_BATCH_BYTES = 8 * 1024**2
 PATIENCE_SECONDS = 8.0
 MAX_REJECTIONS = 3
 _TICK_SECONDS = 0.5
+# A lock is soon free, while retrying a rejected entry costs its batch a reconnection.
+_LONGEST_PAUSES = {Busy: 0.01, Rejected: 2.0}
 
 
 class _Job(msgspec.Struct, eq=False):
@@ -132,7 +134,7 @@ class Writer:
     def _take_results(self, jobs: list[_Job], results: Results) -> None:
         for job, result in zip(jobs, results, strict=True):
             if isinstance(result, JournalError) and self._is_worth_retrying(job, result):
-                job.pause = min(job.pause * 2, 0.25)
+                job.pause = min(job.pause * 2, _LONGEST_PAUSES.get(type(result), 0.25))
                 self._loop.call_later(job.pause, self._queue, job)
             else:
                 self._finish(job, result)
@@ -143,7 +145,8 @@ class Writer:
         if isinstance(error, Rejected):
             # Even a fault of the entry's own may pass: two workers can race to open one name.
             job.rejections += not (settles and error.may_pass)
-            return job.rejections < MAX_REJECTIONS
+            # Nobody else settles a live worker's call, so its bare charge is never given up.
+            return job.rejections < MAX_REJECTIONS or (isinstance(job.entry, Settle) and job.entry.is_bare)
         return isinstance(error, Busy) or (settles and type(error) is Unavailable)
 
     def _finish(self, job: _Job, result: Placed | JournalError) -> None:
@@ -157,7 +160,7 @@ class Writer:
             waiter.set_exception(result)
         if isinstance(result, Rejected):
             logger.error("The journal could not take an entry: %s", result)
-            if isinstance(entry, Settle) and entry.bare() != entry:
+            if isinstance(entry, Settle):
                 self.commit_unattended(entry.bare())
         if retraction := entry.retraction():
             self.commit_unattended(retraction)

@@ -31,6 +31,7 @@ _parse_url = lru_cache(maxsize=4096)(URL)
 class Parsed(msgspec.Struct, frozen=True):
     dialect: Dialect
     body: bytes
+    changes: list[str]
     request: Request
     messages: list[Piece]
     other_pieces: dict[str, Piece]
@@ -71,7 +72,7 @@ class ModelAttempt:
             upstream_model=self._model,
             hold=pricing.charge(hold, self._rates(hold, self._model, None), estimated=True),
             sent="",
-            changes=changes,
+            changes=parsed.changes + changes,
         )
         return Intent(self._started, parsed.messages, parsed.other_pieces, fingerprint(self._body))
 

@@ -56,7 +56,7 @@ class ModelCall:
         )
 
     def _read(self, body: bytes, encoding: bytes, caller: Caller, session: str | None) -> Parsed:
-        body, document = bodies.decode_json(body, encoding)
+        body, document, changes = bodies.decode_json(body, encoding)
         request = self._dialect.read_request(document, len(body))
         self.model = request.model
         others = {"parameters": request.parameters} | (
@@ -70,6 +70,7 @@ class ModelCall:
         return Parsed(
             self._dialect,
             body,
+            changes,
             request,
             pieces[len(others) :],
             dict(zip(others, pieces, strict=False)),

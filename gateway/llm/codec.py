@@ -23,6 +23,9 @@ class Verdict(Enum):
 
 
 class StreamReader(Protocol):
+    # Some text, reasoning or tool call has arrived.
+    has_output: bool
+
     @property
     def finished(self) -> bool:
         """The upstream has said that the reply is whole."""
@@ -42,7 +45,13 @@ class Dialect(Protocol):
 
     def read_reply(self, document: Any) -> Reply: ...
 
-    def is_error(self, document: Any) -> bool: ...
+    def error_status(self, document: Any) -> int | None:
+        """The HTTP status that fits, if a reply or event that came with a 200 reports a failure."""
+
+    def is_error_event(self, document: Any) -> bool:
+        """Whether clients take this event for an error, and not for one more chunk."""
+
+    def as_stream(self, document: Any, request: Request) -> bytes: ...
 
     def stream_reader(self, request: Request) -> StreamReader: ...
 

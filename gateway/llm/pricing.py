@@ -74,8 +74,9 @@ def _catalogue_tiers(backend_url: str, model: str, service_tier: str | None, min
 
     # A copy with empty caches, since the library's own would keep every model name that agents ever send.
     catalogue = replace(load_catalogue(), _lookup_cache={})
+    catalogued_url = backend_url.replace("//api.together.ai", "//api.together.xyz")
     try:
-        provider, source = catalogue.find_provider(None, None, backend_url), "catalogue"
+        provider, source = catalogue.find_provider(None, None, catalogued_url), "catalogue"
     except LookupError:
         # A proxy or a self-hosted server: the model's maker's list price is the best that is known.
         provider, source = None, "catalogue by model name"

@@ -9,18 +9,19 @@ from typing import Any
 
 import aiohttp
 
-from gateway.http.body import is_nested_deeper_than
 from gateway.http.crossing import Scrubber
 from gateway.http.exchange import JSON_TYPE, Exchange, Header
+from gateway.http.json_limits import has_more_values_than, is_nested_deeper_than
 from gateway.http.sse import MAX_FRAME_BYTES, Frame, FrameTooLarge, SseParser
+from gateway.llm import limits
 from gateway.llm.codec import Dialect, StreamReader, Verdict
-from gateway.llm.limits import MAX_ERROR_BYTES, MAX_REPLY_BYTES, MAX_STREAM_BYTES, MAX_TOOL_CALLS
 from gateway.llm.view import Reply, Request
 from gateway.refusals import Code, Refusal
 
 # Keep-alives are held this long, so that an early failure can still be a real HTTP error.
 HOLD_KEEP_ALIVES_SECONDS = 10
-MAX_REPLY_NESTING = 100
+# A compressed or fast stream never has to wait, so it gives others a turn after this much.
+_TURN_BYTES = 16 * 1024
 _BODY_END_SECONDS = 0.1
 
 _STREAM_HEADERS = ((b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no"))
@@ -44,7 +45,8 @@ class Relay:
         self.status: int | None = None
         self.received = sha256()
         self.changes: set[str] = set()
-        self._first_event_at: float | None = None
+        self._first_output_at: float | None = None
+        self._has_event = False
         self._reader: StreamReader | None = None
         self._whole_reply: Reply | None = None
         self._client_status = 200
@@ -57,7 +59,7 @@ class Relay:
 
     @property
     def silent_seconds(self) -> float:
-        return (self._first_event_at or time.monotonic()) - self.sent_at
+        return (self._first_output_at or time.monotonic()) - self.sent_at
 
     def reply(self) -> Reply:
         return self._reader.reply() if self._reader else self._whole_reply or Reply()
@@ -78,7 +80,7 @@ class Relay:
         ):
             await self._relay_stream(response)
         else:
-            self._take_whole_reply(await self._read(response, MAX_REPLY_BYTES))
+            self._take_whole_reply(await self._read(response, limits.MAX_REPLY_BYTES))
 
     async def deliver(self) -> None:
         if self._exchange.started:
@@ -97,10 +99,10 @@ class Relay:
 
     async def _read_error(self, response: aiohttp.ClientResponse) -> bytes:
         try:
-            body = await self._read(response, MAX_ERROR_BYTES)
+            body = await self._read(response, limits.MAX_ERROR_BYTES)
         except aiohttp.ClientError:
             body = None
-        if body is None or len(body) > MAX_ERROR_BYTES:
+        if body is None or len(body) > limits.MAX_ERROR_BYTES:
             self.changes.add("error_body_replaced")
             return self._dialect.error_body(
                 Refusal(Code.UPSTREAM_ERROR, "The upstream's error was cut off or over 1 MiB.")
@@ -108,24 +110,31 @@ class Relay:
         return body
 
     def _take_whole_reply(self, body: bytes) -> None:
-        if len(body) > MAX_REPLY_BYTES:
+        if len(body) > limits.MAX_REPLY_BYTES:
             raise Refusal(Code.UPSTREAM_REPLY_TOO_LARGE, "The upstream sent a reply over 32 MiB.")
+        if has_more_values_than(limits.MAX_REPLY_VALUES, body):
+            raise Refusal(Code.UPSTREAM_REPLY_TOO_LARGE, "The upstream sent a reply of too many JSON values.")
         document = _parse_json(body)
         reply = self._dialect.read_reply(document)
-        if self._dialect.is_error(document):
+        if status := self._dialect.error_status(document):
             self._whole_reply = reply
-            raise self._error(Code.UPSTREAM_ERROR.status, body)
+            raise self._error(status, body)
         if not reply.messages and reply.tokens is None:
             raise Refusal(
                 Code.UPSTREAM_INVALID_REPLY,
                 "The upstream's reply is not a model's answer. Check the backend's URL.",
             )
         self._whole_reply = reply
-        if sum([len(message.tool_calls) for message in reply.messages]) > MAX_TOOL_CALLS:
+        if sum([len(message.tool_calls) for message in reply.messages]) > limits.MAX_TOOL_CALLS:
             raise Refusal(
-                Code.UPSTREAM_REPLY_TOO_LARGE, f"The upstream sent more than {MAX_TOOL_CALLS} tool calls."
+                Code.UPSTREAM_REPLY_TOO_LARGE,
+                f"The upstream sent more than {limits.MAX_TOOL_CALLS} tool calls.",
             )
-        self._headers.append(JSON_TYPE)
+        if self._request.stream:
+            # Clients would read the plain reply as a stream with nothing in it.
+            body = self._dialect.as_stream(document, self._request)
+            self.changes.add("reply_made_a_stream")
+        self._headers += _STREAM_HEADERS if self._request.stream else (JSON_TYPE,)
         self._held += self._scrubbed(body, self._scrubber.reply(body))
 
     def _error(self, status: int, body: bytes) -> UpstreamError:
@@ -133,7 +142,11 @@ class Relay:
         body = self._scrubbed(body, self._scrubber.error(body))
         document = _parse_json(body)
         self._client_status, self._held = status, bytearray(body)
-        if status != self.status and not any(name == b"retry-after" for name, _ in self._headers):
+        if (
+            status != self.status
+            and status >= 500
+            and not any(name == b"retry-after" for name, _ in self._headers)
+        ):
             self._headers.append((b"retry-after", b"1"))
         self._headers += (_TEXT_TYPE if document is None else JSON_TYPE, _UPSTREAM_ERROR_HEADER)
         return UpstreamError(status, body.decode(errors="replace") if document is None else document)
@@ -145,16 +158,25 @@ class Relay:
 
     async def _relay_stream(self, response: aiohttp.ClientResponse) -> None:
         reader = self._reader = self._dialect.stream_reader(self._request)
-        parser, size, ended = SseParser(), 0, False
+        parser, ended = SseParser(), False
+        size = frame_count = turn_began_at = 0
         try:
-            while not ended and (chunk := await response.content.readany()):
+            while not ended and (chunk := await response.content.read(_TURN_BYTES)):
                 self.received.update(chunk)
-                size += len(chunk)
-                if size > MAX_STREAM_BYTES or len(self._held) > MAX_FRAME_BYTES:
+                frames = parser.feed(chunk)
+                size, frame_count = size + len(chunk), frame_count + len(frames)
+                if (
+                    size > limits.MAX_STREAM_BYTES
+                    or frame_count > limits.MAX_STREAM_FRAMES
+                    or len(self._held) > MAX_FRAME_BYTES
+                ):
                     raise Refusal(
                         Code.UPSTREAM_REPLY_TOO_LARGE, "The upstream sent a stream that does not end."
                     )
-                ended = await self._relay_frames(reader, parser.feed(chunk))
+                ended = await self._relay_frames(reader, frames)
+                if size - turn_began_at >= _TURN_BYTES:
+                    turn_began_at = size
+                    await asyncio.sleep(0)
         except FrameTooLarge:
             raise Refusal(Code.UPSTREAM_REPLY_TOO_LARGE, "The upstream sent an event over 16 MiB.") from None
         except (aiohttp.ClientError, TimeoutError):
@@ -189,14 +211,16 @@ class Relay:
                 elif verdict is Verdict.HIDE:
                     self.changes.add("usage_chunk_hidden")
                 else:
-                    if verdict is Verdict.LAST_OUTPUT and self._first_event_at:
+                    if verdict is Verdict.LAST_OUTPUT and self._has_event:
                         sendable = len(held)  # an earlier "last" output was not the last
                     held += frame.raw
                     if verdict is Verdict.END:
                         return True
-                self._first_event_at = self._first_event_at or time.monotonic()
+                self._has_event = True
             return False
         finally:
+            if not self._first_output_at and reader.has_output:
+                self._first_output_at = time.monotonic()
             # What came before a fault still reaches the client, wherever the network happened to cut it.
             if sendable:
                 if not self._exchange.started:
@@ -210,23 +234,22 @@ class Relay:
         return self._scrubbed(chunk, self._scrubber.reply(chunk))
 
     def _may_keep_alive(self, reader: StreamReader) -> bool:
-        return not reader.finished and bool(
-            self._first_event_at or self.silent_seconds > HOLD_KEEP_ALIVES_SECONDS
-        )
+        return not reader.finished and (self._has_event or self.silent_seconds > HOLD_KEEP_ALIVES_SECONDS)
 
     async def _start_stream(self) -> None:
         await self._exchange.start(200, (*self._headers, *_STREAM_HEADERS))
 
     def _stream_error(self, frame: Frame, sendable: int) -> UpstreamError:
-        body = (frame.data or "").encode()
+        body = frame.data.encode() if frame.data else b'{"error":%b}' % frame.raw.partition(b":")[2].strip()
         if not (self._exchange.started or sendable):
-            return self._error(Code.UPSTREAM_ERROR.status, body)
+            return self._error(
+                self._dialect.error_status(_parse_json(body)) or Code.UPSTREAM_ERROR.status, body
+            )
         body = self._scrubber.error(body)
         document = _parse_json(body)
-        if self._dialect.is_error(document):
+        if frame.data and self._dialect.is_error_event(document):
             error_frame = self._scrubbed(frame.raw, self._scrubber.error(frame.raw))
         else:
-            # Clients would take any other shape for one more chunk.
             self.changes.add("error_body_replaced")
             error_frame = self._dialect.error_frame(
                 Refusal(Code.UPSTREAM_ERROR, body[:2000].decode(errors="replace"))
@@ -243,4 +266,4 @@ def _parse_json(body: bytes) -> Any:
         document = json.loads(body.decode("utf-8", "replace").removeprefix("\ufeff"))
     except (ValueError, RecursionError):
         return None
-    return None if is_nested_deeper_than(MAX_REPLY_NESTING, document) else document
+    return None if is_nested_deeper_than(limits.MAX_REPLY_NESTING, document) else document

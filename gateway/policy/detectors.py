@@ -1,69 +1,100 @@
 """Finds credentials in text."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import re2
 
-# Tool arguments are JSON inside JSON, so a line break may be spelled as an escape.
-_START = r"(?:^|[^A-Za-z0-9]|\\[nrtbf]|\\u[0-9A-Fa-f]{4})"
-_QUOTE = r"""(?:\\*["'])?"""
-
-# Each pattern has one group, which is the secret.
-_PATTERNS = {
-    "private_key": r"(-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----"
-    r"(?:[\w+/=\s:,.]|-[\w+/=]|\\+[nr/])*(?:-----END [A-Z ]*-----)?)",
-    "countersign_key": r"(cs[ar]_[0-9a-f]{48})",
-    "api_key": _START + r"(sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|AIza[\w-]{35}"
-    r"|(?:gsk_|xai-|hf_|npm_|whsec_)[A-Za-z0-9]{30,})",
-    "aws_key": _START + r"((?:AKIA|ASIA)[A-Z0-9]{16})\b",
-    "source_host_token": _START + r"(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,})",
-    "slack_token": _START + r"(xox[abeprs]-[\w-]{10,})",
-    "jwt": _START + r"(eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,})",
-    "authorization": r"(?i:authorization"
-    + _QUOTE
-    + r" ?[:=] ?"
-    + _QUOTE
-    + r"(?:bearer|basic) )([\w.~+/=-]{12,})",
-    "bearer_token": r"Bearer ([\w.~+/=-]{20,})",
-    "url_password": r"""://[^\s:/@"\\]*:([^\s/@"\\${<][^\s/@"\\]{2,})@""",
-    # The value needs a digit, which spares code such as `password = request.form_value`.
-    "assigned_secret": r"(?i:api[_-]?key|secret(?:[_-]?(?:access[_-]?)?key)?|passw(?:or)?d"
-    r"|(?:access|auth|refresh)[_-]?token)"
-    + _QUOTE
-    + r" ?[:=] ?"
-    + _QUOTE
-    + r"((?:[A-Za-z_+/-]{8,}[0-9]|[A-Za-z_+/-]*[0-9][\w+/-]{7})[\w+/=!@#$%^&*-]*)",
-}
 # A shorter key, such as a local server's "EMPTY", is also an ordinary word.
 MIN_KNOWN_SECRET_LENGTH = 12
+_MIN_ASSIGNED_LENGTH = 8
+
+# Tool arguments are JSON inside JSON, so line breaks, tabs and quotes may be spelled as escapes.
+_START = r"(?:^|[^A-Za-z0-9]|\\[nrtbf]|\\u[0-9A-Fa-f]{4})"
+_QUOTE = r"""\\*["']"""
+_GAP = r"(?:[ \t]|\\+t)*"
+_ASSIGNMENT = rf"(?:{_QUOTE}\]?)?(?:: ?str)?{_GAP}(?:=>|:=|[:=]){_GAP}"
+_SECRET_NAME = (
+    r"(?:(?i:(?:api|access|account|secret|private|subscription)[_-]?key|secret|passw(?:or)?d|pwd|token)|_KEY)"
+)
+_QUOTED = r"[!#-&(-\[\]-~]"
+_BARE = r"[!#-%*+\-./0-9=?-Z^_a-z~]"
+_PEM_HEADER = r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+
+
+def _long_with_digit(character: str) -> str:
+    """Asking an assigned value for a digit spares most code and prose. RE2 has no look-ahead to ask with."""
+    others = _MIN_ASSIGNED_LENGTH - 1
+    early = [f"{character}{{{before}}}[0-9]{character}{{{others - before},}}" for before in range(others)]
+    return "|".join([*early, f"{character}{{{others},}}[0-9]{character}*"])
+
+
+# The name of each kind, and a pattern whose one group is the secret.
+_PATTERNS = (
+    ("countersign_key", r"(cs[ar]_[0-9a-f]{48})"),
+    ("api_key", _START + r"(sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|AIza[\w-]{35}|tgp_v1_[\w-]{30,})"),
+    ("api_key", _START + r"((?:gsk_|xai-|hf_|npm_|whsec_)[A-Za-z0-9]{30,})"),
+    ("aws_key", _START + r"((?:AKIA|ASIA)[A-Z0-9]{16})\b"),
+    ("source_host_token", _START + r"(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,})"),
+    ("slack_token", _START + r"(xox[abeprs]-[\w-]{10,})"),
+    ("jwt", _START + r"(eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,})"),
+    (
+        "authorization",
+        rf"(?i:authorization{_ASSIGNMENT}(?:{_QUOTE})?(?:bearer|basic|token) )([\w.~+/=-]{{12,}})",
+    ),
+    ("authorization", r"Bearer ([\w.~+/=-]{20,})"),
+    ("url_password", r"""://[^\s:/@"\\]*:([^\s/@"\\${<][^\s/?#"\\,]{2,})@"""),
+    ("assigned_secret", rf"{_SECRET_NAME}{_ASSIGNMENT}{_QUOTE}({_long_with_digit(_QUOTED)})"),
+    ("assigned_secret", rf"{_SECRET_NAME}{_ASSIGNMENT}({_long_with_digit(_BARE)})"),
+)
+_BARE_VALUE = len(_PATTERNS) - 1
+_VARIABLE = re.compile(rb"[A-Z]+(?:_[A-Z0-9]+)+|[a-z]+(?:[._][a-z]+[0-9]{0,3})+|=.*")
+_PLACEHOLDER = re.compile(rb"\$\{|\{\{|<|\[redacted:|\$[A-Z_0-9]+\Z")
+
+# Only a key's base64 goes. Its lines may be numbered or quoted, and whatever else follows is evidence.
+_PEM_BLOCK = re.compile(_PEM_HEADER.encode() + rb"(?:(?!-----END).){0,16384}", re.DOTALL)
+_PEM_BASE64 = re.compile(
+    rb"(?<![\\A-Za-z0-9])[A-Za-z0-9+/]{32,}=*(?:(?:\s|\\+[nr])+(?:[A-Za-z0-9+/]{16,}=*|[A-Za-z0-9+/]+=+))*"
+    rb"|(?<=\\[nr])[A-Za-z0-9+/]{32,}=*(?:(?:\\+[nr])+[A-Za-z0-9+/]+=*)*"
+)
 
 
 class CredentialScanner:
     """Knows the shapes of common credentials, and the exact text of one tenant's own."""
 
     def __init__(self, known_secrets: Iterable[str] = ()) -> None:
-        patterns = dict(_PATTERNS)
-        if known := [secret for secret in known_secrets if len(secret) >= MIN_KNOWN_SECRET_LENGTH]:
-            known.sort(key=len, reverse=True)
-            patterns = {"backend_key": f"({'|'.join(map(re2.escape, known))})", **patterns}
-        source = "|".join(patterns.values()).encode()
-        self._names = list(patterns)
-        self._finder = re2.compile(source, _options(capture=True))
-        self._detector = re2.compile(source, _options(capture=False))
+        known = [secret for secret in known_secrets if len(secret) >= MIN_KNOWN_SECRET_LENGTH]
+        self._known = [secret.encode() for secret in sorted(known, key=len, reverse=True)]
+        hints = [_SHAPES, _PEM_HEADER, *map(re2.escape, known)]
+        self._detector = re2.compile("|".join(hints).encode(), _options(capture=False))
 
     def finds_any(self, text: bytes) -> bool:
-        """One quick pass. It also sees through JSON's escapes, so `text` may be an encoded document."""
+        """One quick pass that errs towards yes. `text` may be an encoded JSON document."""
         return self._detector.search(text) is not None
 
     def redact(self, text: str) -> str:
         data = text.encode(errors="surrogatepass")
+        for secret in self._known:
+            data = data.replace(secret, b"[redacted:backend_key]")
+        data = _PEM_BLOCK.sub(lambda block: _PEM_BASE64.sub(b"[redacted:private_key]", block[0]), data)
         parts, position = [], 0
-        for match in self._finder.finditer(data):
+        for match in _FINDER.finditer(data):
+            number = match.lastindex - 1
             start, end = match.span(match.lastindex)
-            parts += [data[position:start], f"[redacted:{self._names[match.lastindex - 1]}]".encode()]
-            position = end
-        return b"".join([*parts, data[position:]]).decode(errors="surrogatepass") if parts else text
+            kind = _PATTERNS[number][0]
+            if kind != "assigned_secret" or _is_secret(
+                data[start:end], data[end : end + 1], number == _BARE_VALUE
+            ):
+                parts += [data[position:start], f"[redacted:{kind}]".encode()]
+                position = end
+        return b"".join([*parts, data[position:]]).decode(errors="surrogatepass")
+
+
+def _is_secret(value: bytes, following: bytes, is_bare: bool) -> bool:
+    if _PLACEHOLDER.match(value):
+        return False
+    return not is_bare or not (following in (b"(", b"[") or _VARIABLE.fullmatch(value))
 
 
 def _options(*, capture: bool) -> Any:
@@ -72,3 +103,7 @@ def _options(*, capture: bool) -> Any:
     options.never_capture = not capture
     options.log_errors = False
     return options
+
+
+_SHAPES = "|".join(pattern for _, pattern in _PATTERNS)
+_FINDER = re2.compile(_SHAPES.encode(), _options(capture=True))

@@ -49,11 +49,12 @@ class Rates(msgspec.Struct, frozen=True, gc=False):
     source: str
 
 
-class Prefix(msgspec.Struct, frozen=True, gc=False):
-    """The first `count` messages of the call that event `seq` started."""
+class Prefix(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """Messages `start` up to `count` are the same as in the call that event `seq` started."""
 
     seq: int
     count: int
+    start: int = 0
 
 
 class Failure(msgspec.Struct, frozen=True, gc=False):

@@ -18,8 +18,8 @@ from nacl.exceptions import BadSignatureError
 from nacl.signing import VerifyKey
 
 from gateway.receipts import content, dsse
-from gateway.receipts.chain import BrokenChain, ChainReader, event_hash
-from gateway.receipts.events import Link, SessionClosed, content_digests
+from gateway.receipts.chain import BrokenChain, ChainReader, event_hash, link_of
+from gateway.receipts.events import SessionClosed, content_digests
 from gateway.receipts.receipt import PAYLOAD_TYPE, VERSION, Chain, Payload
 
 T = TypeVar("T")
@@ -162,11 +162,16 @@ def _check_events(texts: Sequence[bytes], receipt: Payload) -> set[str]:
     try:
         for text in texts:
             last = reader.add(text)
-            named.update(content_digests(last))
+            named.update(content_digests(last) if last else ())
     except BrokenChain as error:
         raise _diagnose(texts, receipt.chain) or Invalid(Reason.MALFORMED, str(error)) from None
     if (reader.count, reader.head) != (receipt.chain.events, receipt.chain.head):
         raise _diagnose(texts, receipt.chain) or Invalid(Reason.MALFORMED, "The receipt signs no events.")
+    if reader.has_unknown_event:
+        raise Invalid(
+            Reason.UNSUPPORTED_VERSION,
+            "The receipt signs events of a kind that is not known here. Use a newer Countersign.",
+        )
     if not isinstance(last, SessionClosed):
         raise Invalid(Reason.MALFORMED, "The last event does not close the session.")
     recomputed = msgspec.structs.asdict(reader.tally.payload(last, receipt.chain.head))
@@ -183,10 +188,9 @@ def _diagnose(texts: Sequence[bytes], chain: Chain) -> Invalid | None:
     wanted: str | None = chain.head
     while wanted in positions:
         genuine.append(positions[wanted])
-        try:
-            wanted = msgspec.json.decode(texts[genuine[-1]], type=Link).prev
-        except (msgspec.DecodeError, RecursionError):
+        if (link := link_of(texts[genuine[-1]])) is None:
             return None
+        wanted = link.prev
     counts = f"The receipt signs {chain.events} events, and the bundle has {len(texts)}."
     if wanted is not None:
         seq = chain.events - len(genuine) - 1

@@ -44,6 +44,13 @@ REFUSED = {
     "escaped duplicate": (with_field(b'"x": {"a": 1, "\\u0061": 2}'), JSON, 400, "invalid_json", "duplicate"),
     "65 deep": (nested(65), JSON, 400, "invalid_json", "64 levels"),
     "100,000 deep": (nested(100_000), JSON, 400, "invalid_json", "64 levels"),
+    "a million values": (
+        with_field(b'"x": [' + b"0," * 1_000_000 + b"0]"),
+        JSON,
+        413,
+        "request_too_large",
+        "values",
+    ),
     "no model": (b'{"messages": [{}]}', JSON, 400, "invalid_request", '"model"'),
     "no messages": (b'{"model": "m"}', JSON, 400, "invalid_request", '"messages"'),
     "stream as text": (with_field(b'"stream": "false"'), JSON, 400, "invalid_request", '"stream"'),

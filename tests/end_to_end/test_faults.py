@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import httpx
+import psycopg
 import pytest
 
 from tests.end_to_end.conftest import installed
@@ -38,7 +39,7 @@ def test_after_kill_9_under_load_completed_calls_have_receipts_and_the_rest_are_
                 assert reply.text.endswith(("[DONE]\n\n", "}"))
                 completed.append((reply.headers["x-countersign-session-id"], marker))
 
-    with installed(request, tmp_path, provider, mode, COUNTERSIGN_LEASE_SECONDS="3") as install:
+    with installed(request, tmp_path, provider, mode, COUNTERSIGN_LEASE_SECONDS="2") as install:
         server = install.serve()
         agent = server.agent(install.key)
         with (
@@ -173,3 +174,43 @@ def test_sigterm_turns_readiness_off_and_lets_running_calls_finish(request, tmp_
         assert server.process.wait(30) == 0
         assert install.sql("SELECT complete FROM gateway_receipt") == [(True,)]
         assert install.sql("SELECT * FROM gateway_lease") == []
+
+
+def test_a_call_that_outlasts_the_drain_gets_an_error_event(request, tmp_path, provider):
+    never = threading.Event()
+    provider.will(streaming(chunk("slow"), never))
+    with installed(request, tmp_path, provider, "embedded", COUNTERSIGN_DRAIN_SECONDS="0") as install:
+        server = install.serve()
+        with server.agent(install.key).open_stream() as running:
+            server.process.send_signal(signal.SIGTERM)
+            assert b'"code":"draining"' in running.read()
+        never.set()
+        assert (server.process.wait(30), "Traceback" in server.log) == (0, False)
+        assert install.sql("SELECT complete FROM gateway_receipt") == [(True,)]
+
+
+def test_a_call_that_ends_while_the_database_is_read_only_for_over_a_lease_is_charged_exactly(
+    request, tmp_path, provider, postgres
+):
+    release, url = threading.Event(), postgres.new_database()
+    provider.will(streaming(chunk("slow"), release, ending()))
+
+    def set_read_only(value):
+        name = url.rsplit("/", 1)[1]
+        with psycopg.connect(postgres.url(), autocommit=True) as operator:
+            operator.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = {value}")
+            operator.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [name]
+            )
+
+    settings = {"DATABASE_URL": url, "COUNTERSIGN_LEASE_SECONDS": "2"}
+    with installed(request, tmp_path, provider, "production", **settings) as install:
+        agent = install.serve().agent(install.key)
+        with agent.open_stream() as running:
+            set_read_only("on")
+            release.set()
+            eventually(lambda: install.sql("SELECT 1 FROM gateway_lease WHERE expires_at < now()"))
+            set_read_only("off")
+            running.read()
+        receipt = agent.evidence(running).receipt
+    assert (receipt.complete, receipt.usage.output_tokens) == (True, 5)

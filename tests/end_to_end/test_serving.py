@@ -96,7 +96,12 @@ def test_a_wrong_start_says_why(install, server, arguments, environment, cause):
 
 
 def test_pages_take_no_endless_body(server):
-    assert server.http.post("/accounts/login/", content=iter([bytes(2**20), b"x"])).status_code == 413
+    assert server.http.post("/accounts/login/", content=iter([bytes(2**18), b"x"])).status_code == 413
+
+
+def test_an_unknown_command_is_a_wrong_call_with_a_suggestion(install):
+    failed = install.run("aply", check=False)
+    assert (failed.returncode, 'Did you mean "apply"?' in failed.stderr) == (2, True)
 
 
 def test_a_taken_port_is_named(install, server):

@@ -112,3 +112,9 @@ def test_a_saved_change_binds_the_next_call(server, install, provider):
     ((version,),) = install.sql("SELECT config_version FROM tenants_tenant WHERE slug = 'changing'")
     assert agent.evidence(reply).events[1]["config_version"] == version
     assert agent.chat(model="m").status_code == 404
+
+
+def test_a_one_shots_name_sent_back_names_a_session_that_can_be_closed(agent):
+    echoed = agent.chat().headers["x-countersign-session"]
+    named = agent.chat(session=echoed).headers["x-countersign-session-id"]
+    assert agent.evidence(echoed).receipt.session == named != echoed

@@ -180,6 +180,10 @@ AFTER_THE_FIRST_BYTE = {
     "ends inside a frame": (streaming(chunk("half"), b'data: {"choi'), "upstream_cut"),
     "not JSON": (streaming(chunk("half") + b"data: oops\n\n", ending()), "upstream_invalid_reply"),
     "a bare error event": (streaming(chunk("half") + b"event: error\ndata: oops\n\n"), "upstream_error"),
+    "a finish reason of error": (
+        streaming(chunk("half") + chunk(finish_reason="error") + DONE),
+        "upstream_error",
+    ),
     "the upstream's own error": (streaming(chunk("half") + ERROR_FRAME + DONE), None),
 }
 
@@ -196,6 +200,49 @@ def test_a_failure_after_the_first_byte_is_an_error_event_and_a_cut_call(agent, 
     client = openai.OpenAI(base_url=f"{agent.base_url}/v1", api_key=agent.key)
     with pytest.raises(openai.APIError):
         list(client.chat.completions.create(model="m", messages=HELLO, stream=True))
+
+
+OVERFLOW = b'{"code":400,"message":"Too long"}'
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [
+        (streaming(b'data: {"error":%b}\n\n' % OVERFLOW), 400),
+        (streaming(b"error: %b\n\n" % OVERFLOW), 400),
+        (replying(b'{"choices":[{"message":{},"error":%b}]}' % OVERFLOW), 400),
+        (replying(completion("Too long", finish_reason="abort", usage=None)), 502),
+    ],
+)
+def test_an_error_inside_a_200_gets_the_status_that_it_names(agent, provider, script, status):
+    provider.will(script)
+    reply = agent.chat(stream=True)
+    assert (reply.status_code, "Too long" in json.dumps(reply.json())) == (status, True)
+    assert agent.evidence(reply).finished["outcome"] == "failed"
+
+
+def test_a_plain_reply_to_a_request_for_a_stream_becomes_one(agent, provider):
+    calls = [{"id": "a", "type": "function", "function": {"name": "f", "arguments": "{}"}}]
+    provider.will(replying(completion("Hi", tool_calls=calls)))
+    client = openai.OpenAI(base_url=f"{agent.base_url}/v1", api_key=agent.key)
+    with client.chat.completions.stream(
+        model="m", messages=HELLO, stream_options={"include_usage": True}
+    ) as stream:
+        whole = stream.get_final_completion()
+    message = whole.choices[0].message
+    assert (message.content, message.tool_calls[0].id, whole.usage.total_tokens) == ("Hi", "a", 17)
+
+
+def test_a_stream_that_never_has_to_wait_lets_other_calls_through(agent, provider, name):
+    def flood(reply):
+        reply.start_stream({"Content-Encoding": "gzip"})
+        reply.send(gzip.compress(chunk("Hi") + b'data:{"usage":1}\n\n' * 2_000_000 + ending()))
+        reply.end_stream()
+
+    provider.will(flood)
+    with agent.open_stream(session=name):
+        assert agent.chat().status_code == 200
+    assert agent.evidence(name).finished["outcome"] == "cancelled"
 
 
 def test_a_streams_connection_is_used_again(agent, provider):
@@ -290,6 +337,7 @@ def test_only_harmless_headers_cross_either_way(agent, provider):
         "OpenAI-Organization": "org",
         "X-Forwarded-For": "127.0.0.9",
         "X-Hop": "1",
+        "X-Functions-Key": "k",
         "X-Copy": agent.key,
         "X-Countersign-Session": "headers",
     }

@@ -199,6 +199,8 @@ class Evidence:
 
     def messages(self, started):
         """A call's whole message list, by following its prefixes."""
-        prefix = started.get("prefix")
-        earlier = self.messages(self.events[prefix["seq"]])[: prefix["count"]] if prefix else []
-        return earlier + [self.content(digest) for digest in started["content"]["messages"]]
+        own = [self.content(digest) for digest in started["content"]["messages"]]
+        if not (prefix := started.get("prefix")):
+            return own
+        start = prefix.get("start", 0)
+        return own[:start] + self.messages(self.events[prefix["seq"]])[start : prefix["count"]] + own[start:]

@@ -6,6 +6,7 @@ from django.core.management import CommandError, CommandParser
 from django.db import connections
 
 from controlplane.bootstrap import prepare_database
+from controlplane.dashboard.addresses import DEFAULT_HOST, DEFAULT_PORT
 from controlplane.management.base import CountersignCommand
 from controlplane.serving import embedded, server
 from tenants.models import Tenant
@@ -16,9 +17,9 @@ class Command(CountersignCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
-            "--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)"
+            "--host", default=DEFAULT_HOST, help="the address to listen on (default: %(default)s)"
         )
-        parser.add_argument("--port", type=int, default=8484, help="default: %(default)s")
+        parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
         parser.add_argument(
             "--workers", type=int, default=1, help="processes; several need PostgreSQL and Redis"
         )

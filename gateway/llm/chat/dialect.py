@@ -1,11 +1,12 @@
 """OpenAI's Chat Completions, and the many servers that imitate it."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
 from gateway.llm.chat import replies, requests
-from gateway.llm.chat.stream import ChatStreamReader
+from gateway.llm.chat.stream import ChatStreamReader, as_stream
 from gateway.llm.view import Request
 from gateway.refusals import Refusal
 from tenants.snapshot import Backend
@@ -20,7 +21,11 @@ class ChatDialect:
     upstream_body = staticmethod(requests.upstream_body)
     read_message = staticmethod(replies.read_message)
     read_reply = staticmethod(replies.read_reply)
-    is_error = staticmethod(replies.is_error)
+    error_status = staticmethod(replies.error_status)
+    is_error_event = staticmethod(replies.is_error_event)
+
+    def as_stream(self, document: Any, request: Request) -> bytes:
+        return as_stream(document, with_usage=requests.wants_stream_usage(request))
 
     def stream_reader(self, request: Request) -> ChatStreamReader:
         return ChatStreamReader(request.choices, hide_usage=not requests.wants_stream_usage(request))

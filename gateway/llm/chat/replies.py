@@ -4,6 +4,7 @@ from typing import Any
 
 from gateway.llm.limits import MAX_CHOICES, MAX_MODEL_NAME, MAX_TOKENS
 from gateway.llm.view import Message, Reply, Stop, Tokens, ToolCall
+from gateway.refusals import Code
 
 _STOPS = {
     "stop": Stop.END,
@@ -14,6 +15,9 @@ _STOPS = {
     "function_call": Stop.TOOL_USE,
     "content_filter": Stop.CONTENT_FILTER,
 }
+_FAILED_STOPS = ("error", "abort", "insufficient_system_resource")
+# Where some providers count cached input instead.
+_OTHER_CACHED_FIELDS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
 _TEXT_PARTS = ("text", "refusal", "thinking")
 
 
@@ -76,17 +80,30 @@ def read_usage(usage: Any) -> Tokens | None:
     if prompt is None or output is None:
         return None
     details = as_object(fields.get("prompt_tokens_details"))
-    cached = min(
-        _count(details.get("cached_tokens")) or _count(fields.get("prompt_cache_hit_tokens")) or 0, prompt
-    )
+    cached = _count(details.get("cached_tokens"))
+    for name in () if cached else _OTHER_CACHED_FIELDS:
+        cached = cached or _count(fields.get(name))
+    cached = min(cached or 0, prompt)
     written = min(_count(details.get("cache_write_tokens")) or 0, prompt - cached)
     # Some providers bill reasoning as output but count it only in the total.
     output = max(output, (_count(fields.get("total_tokens")) or 0) - prompt)
     return Tokens(prompt - cached - written, cached, written, output)
 
 
-def is_error(document: Any) -> bool:
-    return type(document) is dict and bool(document.get("error") or document.get("object") == "error")
+def error_status(document: Any) -> int | None:
+    """The HTTP status that fits, if a reply or chunk that came with a 200 reports a failure."""
+    fields = as_object(document)
+    error = fields.get("error") or (fields if fields.get("object") == "error" else None)
+    for choice in () if error else as_objects(fields.get("choices")):
+        error = error or choice.get("error") or choice.get("finish_reason") in _FAILED_STOPS
+    if not error:
+        return None
+    code = as_object(error).get("code")
+    return code if type(code) is int and 400 <= code <= 599 else Code.UPSTREAM_ERROR.status
+
+
+def is_error_event(document: Any) -> bool:
+    return bool(as_object(document).get("error"))
 
 
 def _text_of(content: Any) -> str:

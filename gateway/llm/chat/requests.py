@@ -31,10 +31,10 @@ def read_request(document: dict[str, Any], size: int) -> Request:
         raise _invalid("stream", "true or false")
     if type(document.get("stream_options")) not in (dict, NoneType):
         raise _invalid("stream_options", "an object")
-    # Local servers take -1 for no limit.
+    # Local servers take a negative number for no limit.
     limit = max(
-        _integer(document, "max_completion_tokens", -1, MAX_TOKENS),
-        _integer(document, "max_tokens", -1, MAX_TOKENS),
+        _integer(document, "max_completion_tokens", -MAX_TOKENS, MAX_TOKENS),
+        _integer(document, "max_tokens", -MAX_TOKENS, MAX_TOKENS),
     )
     parameters = document.copy()
     del parameters["messages"]
@@ -95,7 +95,7 @@ def _integer(document: dict[str, Any], name: str, least: int, most: int) -> int:
     if value is None:
         return 0
     if type(value) not in (int, float) or not least <= value <= most or value != int(value):
-        raise _invalid(name, f"a whole number from {least} to {most:,}")
+        raise _invalid(name, f"a whole number from {least:,} to {most:,}")
     return int(value)
 
 

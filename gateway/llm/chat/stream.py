@@ -4,24 +4,17 @@ import json
 from typing import Any
 
 from gateway.http.sse import Frame
-from gateway.llm.chat.replies import as_object, as_objects, is_error, read_reply
+from gateway.llm.chat.deltas import PART_BYTES, Parts, joined, merge
+from gateway.llm.chat.replies import as_object, as_objects, error_status, read_reply
 from gateway.llm.codec import Verdict
 from gateway.llm.limits import MAX_CHOICES, MAX_REPLY_BYTES, MAX_TOOL_CALLS
 from gateway.llm.view import Reply
 from gateway.refusals import Code, Refusal
 
-# Fields that are sent whole, sometimes in every chunk. Other text is sent in parts.
-_WHOLE_FIELDS = frozenset({"role", "id", "type", "index", "name", "format", "channel"})
 _ENVELOPE_FIELDS = ("id", "created", "model", "service_tier", "system_fingerprint")
-_PART_OVERHEAD = 8
-_MAX_DEPTH = 32
 
 # The standard parser, because it takes the NaN and half surrogate pairs that servers send.
 _decode_json = json.JSONDecoder().raw_decode
-
-
-class _Parts(list[str]):
-    """A text that is still arriving."""
 
 
 class _Choice:
@@ -30,7 +23,7 @@ class _Choice:
     def __init__(self) -> None:
         self.message: dict[str, Any] = {}
         self.calls: list[dict[str, Any]] = []
-        self.calls_by_index: dict[int, dict[str, Any]] = {}
+        self.calls_by_index: dict[int | None, dict[str, Any]] = {}
         self.finish_reason: Any = None
 
 
@@ -45,6 +38,7 @@ class ChatStreamReader:
         self._tool_calls = 0
         self._blank_finish = False
         self._done = False
+        self.has_output = False
 
     @property
     def finished(self) -> bool:
@@ -57,7 +51,8 @@ class ChatStreamReader:
     def read(self, frame: Frame) -> Verdict:
         data = (frame.data or "").strip()
         if not data:
-            return Verdict.KEEP_ALIVE
+            # llama.cpp has sent its errors in a field of their own.
+            return Verdict.ERROR if frame.raw.lstrip().startswith(b"error:") else Verdict.KEEP_ALIVE
         if data == "[DONE]":
             self._done = True
             return Verdict.END
@@ -77,8 +72,8 @@ class ChatStreamReader:
         choices = [
             {
                 "index": index,
-                "message": _joined({"role": "assistant", **choice.message})
-                | ({"tool_calls": [_joined(call) for call in choice.calls]} if choice.calls else {}),
+                "message": joined({"role": "assistant", **choice.message})
+                | ({"tool_calls": [joined(call) for call in choice.calls]} if choice.calls else {}),
                 "finish_reason": choice.finish_reason,
             }
             for index, choice in sorted(self._choices.items())
@@ -93,15 +88,16 @@ class ChatStreamReader:
             parts = self._choices[fields["index"]].message[name]
         except (KeyError, TypeError, ValueError, AttributeError):
             return False
-        if type(parts) is not _Parts or type(text) is not str or fields.get("finish_reason") is not None:
+        if type(parts) is not Parts or type(text) is not str or fields.get("finish_reason") is not None:
             return False
-        size = self._size + len(text) + _PART_OVERHEAD
+        size = self._size + len(text) + PART_BYTES
         if (
             self._ended_choices
             or self._blank_finish
             or size > MAX_REPLY_BYTES
             or chunk.get("usage")
-            or is_error(chunk)
+            or "error" in chunk
+            or "error" in fields
         ):
             return False
         parts.append(text)
@@ -117,7 +113,7 @@ class ChatStreamReader:
             self._read_choice(choice)
         if self._size > MAX_REPLY_BYTES:
             raise _too_large("a reply over 32 MiB")
-        if is_error(chunk):
+        if error_status(chunk):
             return Verdict.ERROR
         only_trails = was_finished and self._size == size_before
         if self._hide_usage and chunk.get("usage") and (only_trails or not choices):
@@ -134,12 +130,14 @@ class ChatStreamReader:
                 raise _too_large(f"more than {MAX_CHOICES} choices")
             choice = self._choices[index] = _Choice()
         delta = as_object(fields.get("delta"))
-        for call in as_objects(delta.pop("tool_calls", None)):
-            self._merge(self._tool_call(choice, call), call, 0)
-        size_before = self._size
-        self._merge(choice.message, delta, 0)
+        added = sum(
+            merge(self._tool_call(choice, call), call) for call in as_objects(delta.pop("tool_calls", None))
+        )
+        added += merge(choice.message, delta)
+        self._size += added
+        self.has_output |= bool(choice.calls or choice.message.keys() - {"role"})
         reason = fields.get("finish_reason")
-        self._blank_finish = reason == "" or (self._blank_finish and self._size == size_before)
+        self._blank_finish = reason == "" or (self._blank_finish and not added)
         if reason and type(reason) is str:
             self._ended_choices += choice.finish_reason is None
             choice.finish_reason = reason[:64]
@@ -150,14 +148,12 @@ class ChatStreamReader:
         if type(index) is int:
             call = choice.calls_by_index.get(index)
         else:
-            index, call = -1, (choice.calls[-1] if choice.calls else None)
-            if (
-                call
-                and not delta.get("id")
-                and all(as_object(c.get("function")).get("name") for c in (call, delta))
-            ):
-                call = None
-        if call is None or (delta.get("id") and call.get("id") not in (None, delta["id"])):
+            index, call = None, (choice.calls[-1] if choice.calls else None)
+        # Only a delta that names a tool starts another call, since some servers give every delta a new id.
+        if call and as_object(delta.get("function") or delta.get("custom")).get("name"):
+            is_another = call.get("id") not in (None, delta["id"]) if delta.get("id") else index is None
+            call = None if is_another else call
+        if call is None:
             self._tool_calls += 1
             if self._tool_calls > MAX_TOOL_CALLS:
                 raise _too_large(f"more than {MAX_TOOL_CALLS} tool calls")
@@ -165,47 +161,25 @@ class ChatStreamReader:
             choice.calls.append(call)
         return call
 
-    def _merge(self, target: dict[str, Any], delta: dict[str, Any], depth: int) -> None:
-        """Add a delta, unknown fields too: texts and lists grow, objects merge, and the rest is set once."""
-        if depth > _MAX_DEPTH:
-            raise _too_large("an event that is nested too deeply")
-        for name, value in delta.items():
-            if value is None or value == "":
-                continue
-            known, kind = target.get(name), type(value)
-            if known is None:
-                self._size += len(name) + _PART_OVERHEAD * 8
-                known = target[name] = value if name in _WHOLE_FIELDS else _empty_like(value)
-                if known is value:
-                    self._size += len(str(value))
-            if name in _WHOLE_FIELDS:
-                continue
-            if kind is str and type(known) is _Parts:
-                known.append(value)
-                self._size += len(value) + _PART_OVERHEAD
-            elif kind is dict and type(known) is dict:
-                self._merge(known, value, depth + 1)
-            elif {kind, type(known)} <= {str, list, _Parts}:
-                # One model streams its reasoning as typed parts, and then its answer as plain text.
-                items = target[name] = (
-                    known if type(known) is list else [{"type": "text", "text": "".join(known)}]
-                )
-                items += value if kind is list else [{"type": "text", "text": value}]
-                self._size += len(str(value)) + _PART_OVERHEAD * 8 if value else 0
-
-
-def _empty_like(value: Any) -> Any:
-    if type(value) is str:
-        return _Parts()
-    return type(value)() if type(value) in (dict, list) else value
-
-
-def _joined(fields: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: "".join(value) if type(value) is _Parts else _joined(value) if type(value) is dict else value
-        for name, value in fields.items()
-    }
-
 
 def _too_large(what: str) -> Refusal:
     return Refusal(Code.UPSTREAM_REPLY_TOO_LARGE, f"The upstream sent {what}.")
+
+
+def as_stream(document: dict[str, Any], *, with_usage: bool) -> bytes:
+    """A whole reply as the stream that was asked for."""
+    envelope = {name: value for name, value in document.items() if name != "usage"} | {
+        "object": "chat.completion.chunk"
+    }
+    choices = []
+    for choice in as_objects(document.get("choices")):
+        delta = dict(as_object(choice.get("message")))
+        if calls := as_objects(delta.get("tool_calls")):
+            delta["tool_calls"] = [call | {"index": index} for index, call in enumerate(calls)]
+        choices.append(
+            {name: value for name, value in choice.items() if name != "message"} | {"delta": delta}
+        )
+    chunks = [envelope | {"choices": choices}]
+    if with_usage:
+        chunks.append(envelope | {"choices": [], "usage": document.get("usage")})
+    return "".join(f"data: {data}\n\n" for data in [*map(json.dumps, chunks), "[DONE]"]).encode()

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.http.body import decode_json, is_nested_deeper_than
+from gateway.http.body import decode_json
+from gateway.http.json_limits import has_more_values_than, is_nested_deeper_than
 from gateway.llm.dialects import CHAT
 from gateway.refusals import Refusal
 from tests.support.strategies import JSON, json_with_keys
@@ -20,6 +21,23 @@ def test_nesting_is_counted_exactly(document, limit):
     assert is_nested_deeper_than(limit, document) == (depth(document) > limit)
 
 
+@given(st.lists(st.text(',[{"\\'), min_size=1, max_size=9))
+def test_values_are_counted_whatever_their_strings_hold(texts):
+    encoded = json.dumps(texts).encode()
+    assert (has_more_values_than(len(texts) - 1, encoded), has_more_values_than(len(texts), encoded)) == (
+        True,
+        False,
+    )
+
+
+@given(st.lists(st.sampled_from(["\ud83d", "\ude00", "\\", "ud83d"])).map("".join))
+def test_half_a_surrogate_pair_is_replaced_and_nothing_else_is(text):
+    sent = json.dumps({"text": text}).encode()
+    body, document, changes = decode_json(sent, b"")
+    assert document["text"] == text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    assert (json.loads(body), bool(changes)) == (document, body != sent)
+
+
 @given(st.binary(max_size=60), st.sampled_from([b"gzip", b"zstd", b"deflate"]))
 def test_noise_is_refused_cleanly_under_any_encoding(noise, encoding):
     with pytest.raises(Refusal):
@@ -33,7 +51,7 @@ REQUEST_KEYS = ["stream", "stream_options", "n", "max_tokens", "content", "type"
     st.dictionaries(st.sampled_from(REQUEST_KEYS), json_with_keys(REQUEST_KEYS)), json_with_keys(REQUEST_KEYS)
 )
 def test_any_request_is_read_or_refused_cleanly(fields, message):
-    body, document = decode_json(json.dumps({"model": "m", "messages": [message], **fields}).encode(), b"")
+    body, document, _ = decode_json(json.dumps({"model": "m", "messages": [message], **fields}).encode(), b"")
     try:
         request = CHAT.read_request(document, len(body))
     except Refusal:

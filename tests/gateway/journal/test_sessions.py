@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 from django.db import transaction
+from django.db.models.expressions import RawSQL
 from django.utils import timezone
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -13,12 +14,18 @@ from gateway.journal import batch, leases, reconcile
 from gateway.journal.closing import close_session
 from gateway.journal.entries import Begin, Close
 from gateway.journal.errors import LeaseLost, Quarantined, Stale
+from gateway.journal.heads import Head, LockedSession
+from gateway.journal.ids import new_id
 from gateway.models import Event, Lease, OpenCall, Piece, Receipt, Session
-from gateway.receipts.events import StopReason
+from gateway.receipts.events import Link, StopReason
+from gateway.receipts.receipt import Totals
 from tenants.actions.agents import save_agent
 from tenants.actions.editing import editing
+from tenants.actions.tenants import create_tenant
+from tenants.models import Tenant
 from tenants.roles import COMMAND_LINE
-from tests.support.journal import evidence_of
+from tenants.snapshot import EvidenceKeys
+from tests.support.journal import Recorder, evidence_of
 from tests.support.provider import completion
 
 pytestmark = pytest.mark.django_db
@@ -181,28 +188,107 @@ def test_a_session_that_got_a_call_since_it_was_found_idle_stays_open(recorder):
     )
 
 
-def test_only_calls_under_a_lapsed_lease_are_reconciled(recorder, settings):
+def test_a_lapsed_lease_ends_only_a_whole_lease_after_that_was_seen(recorder, settings):
     recorder.admit(None)
     # Any database has been up for this long.
     settings.COUNTERSIGN_LEASE_SECONDS = 0.1
+    long_ago = timezone.now() - timedelta(hours=1)
+    Lease.objects.update(expires_at=long_ago)
     assert reconcile.reconcile_lost_calls() == 0
-    Lease.objects.update(expires_at=timezone.now() - timedelta(seconds=1))
+    assert Lease.objects.get().lapse_seen_at
+    leases.renew(recorder.lease_id)
+    assert Lease.objects.get().lapse_seen_at is None
+    Lease.objects.update(expires_at=long_ago, lapse_seen_at=long_ago)
     assert [reconcile.reconcile_lost_calls() for _ in range(2)] == [1, 0]
     assert Receipt.unscoped.get().complete is False
 
 
-def test_nothing_is_reconciled_until_postgresql_has_been_up_for_a_whole_lease(recorder, settings):
+def test_no_lease_ends_until_postgresql_has_been_up_for_a_whole_one(recorder, settings):
     recorder.admit(None)
-    Lease.objects.all().delete()
     settings.COUNTERSIGN_LEASE_SECONDS = 86_400
+    long_ago = timezone.now() - timedelta(days=2)
+    Lease.objects.update(expires_at=long_ago, lapse_seen_at=long_ago)
     assert reconcile.reconcile_lost_calls() == (0 if settings.DATABASE_URL else 1)
 
 
-def test_lost_workers_are_forgotten_only_after_the_correction_window(recorder, monkeypatch):
+def test_a_lost_call_is_forgotten_only_after_the_correction_window(recorder, monkeypatch):
     recorder.lose(recorder.admit(None))
-    tasks.forget_lost_workers()
-    assert (OpenCall.unscoped.count(), Lease.objects.count()) == (1, 1)
+    tasks.forget_lost_calls()
+    assert OpenCall.unscoped.count() == 1
     later = leases.database_now() + reconcile.CORRECTION_WINDOW + timedelta(hours=1)
     monkeypatch.setattr(reconcile, "database_now", lambda: later)
-    tasks.forget_lost_workers()
-    assert (OpenCall.unscoped.count(), Lease.objects.count()) == (0, 0)
+    tasks.forget_lost_calls()
+    assert OpenCall.unscoped.count() == 0
+
+
+def test_a_first_message_that_changes_every_turn_does_not_lose_the_known_prefix(recorder):
+    history = [{"role": "user", "content": str(number)} for number in range(50)]
+    for turn in (40, 50):
+        messages = [{"role": "system", "content": f"It is 10:{turn}."}, *history[:turn]]
+        session = recorder.call("s", messages)
+    evidence = evidence_of(session)
+    last = evidence.of_type("call.started")[-1]
+    assert (len(last["content"]["messages"]), evidence.messages(last)) == (11, messages)
+
+
+def test_a_stored_mac_outlives_a_new_column():
+    class LaterHead(Head):
+        parent: str = ""
+
+    keys = EvidenceKeys(1, "acme", bytes(32), "kid", bytes(32))
+    fields = ("id", 1, 2, "", "name", "key", 0, None, b"secret", "open", "", 1, 2, "head")
+    macs = {LockedSession(keys, kind(*fields), Totals()).to_row("")[-3].hex() for kind in (Head, LaterHead)}
+    assert macs == {"987a4a30dac2f3d8f3255b135333da0507094c3770b9ad4a"}
+
+
+def test_a_signed_session_is_never_quarantined(recorder):
+    signed = recorder.close(recorder.call("s"))
+    Session.unscoped.update(secret=b"")
+    assert recorder.call("s").previous_id == signed.id
+    signed.refresh_from_db()
+    assert signed.state == "closed"
+
+
+def test_an_event_from_a_newer_release_is_left_for_it_to_sign(recorder):
+    class Later(Link, tag_field="type", tag="later.kind"):
+        pass
+
+    class AppendLater(Close):
+        def apply(self, batch):
+            batch.session(self.session_id).append(Later(0, "", None), batch.time)
+            return super().apply(batch)
+
+    session = recorder.call("s")
+    recorder.commit(AppendLater(recorder.keys, str(session.id), StopReason.REQUESTED))
+    tasks.close_sessions()
+    session.refresh_from_db()
+    assert (session.state, Receipt.unscoped.count()) == ("closing", 0)
+
+
+def test_a_damaged_session_or_tenant_does_not_keep_others_from_closing(recorder, settings):
+    broken = Recorder(create_tenant(COMMAND_LINE, slug="broken"))
+    sessions = [broken.call("s"), recorder.call("damaged"), recorder.call("healthy")]
+    Tenant.objects.filter(slug="broken").update(sealed_journal_key=bytes(80))
+    # Only SQLite can hold text that is not UTF-8.
+    garbage = "?" if settings.DATABASE_URL else RawSQL("CAST(x'ff' AS TEXT)", [])
+    Event.unscoped.filter(session=sessions[1], seq=1).update(text=garbage)
+    settings.COUNTERSIGN_IDLE_SECONDS = 0
+    tasks.close_sessions()
+    assert list(Session.unscoped.order_by("id").values_list("state", flat=True)) == [
+        "open",
+        "quarantined",
+        "closed",
+    ]
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_call_whose_session_was_altered_or_lost_is_recorded_in_another(recorder, lost):
+    begin = recorder.admit("s")
+    Session.unscoped.update(**({"id": new_id()} if lost else {"head": ""}))
+    with pytest.raises(Quarantined):
+        recorder.settle(begin)
+    (correction,) = evidence_of(Receipt.unscoped.get().session).of_type("call.corrected")
+    assert (correction["corrects_session"], correction["usage"]["cost_usd_nanos"]) == (
+        begin.written[0].session_id,
+        74_000,
+    )

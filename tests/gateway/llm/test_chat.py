@@ -38,6 +38,11 @@ TWO_CALLS = {
     "interleaved": [call("{", "f", index=0, id="a"), call("[]", "g", index=1, id="b"), call("}", index=0)],
     "no index": [call("{", "f", id="a"), call("}"), call("[]", "g", id="b")],
     "all index 0": [call("{}", "f", index=0, id="a"), call("[]", "g", index=0, id="b")],
+    "a new id on every delta": [
+        call("{", "f", index=0, id="a"),
+        call("}", index=0, id="x"),
+        call("[]", "g", index=1, id="b"),
+    ],
     "id and name repeated": [call("{", "f", id="a"), call("}", "f", id="a"), call("[]", "g", id="b")],
 }
 
@@ -51,6 +56,30 @@ def test_tool_calls_are_told_apart_however_they_are_numbered(deltas):
 
 def test_tool_calls_with_neither_index_nor_id_are_told_apart_by_their_names():
     assert [c.name for c in assemble(call("{}", "f"), call("{}", "f")).messages[0].tool_calls] == ["f", "f"]
+
+
+def test_a_name_in_parts_is_joined_as_clients_join_it():
+    (joined,) = (
+        assemble(call("", "read", index=0, id="a"), call("{}", "_and_delete", index=0)).messages[0].tool_calls
+    )
+    assert joined.name == "read_and_delete"
+
+
+def test_reasoning_details_are_joined_so_that_they_can_be_redacted():
+    parts = [(0, "sk-"), (0, "proj"), (1, "next")]
+    reply = assemble(
+        *({"reasoning_details": [{"type": "t", "index": index, "text": text}]} for index, text in parts)
+    )
+    details = reply.document["choices"][0]["message"]["reasoning_details"]
+    assert [detail["text"] for detail in details] == ["sk-proj", "next"]
+
+
+def test_a_chunk_with_only_a_role_is_not_yet_output():
+    reader, seen = CHAT.stream_reader(request_of()), []
+    for delta in ({"role": "assistant", "content": ""}, {"content": "Hi"}):
+        reader.read(Frame(b"", json.dumps({"choices": [{"delta": delta}]})))
+        seen.append(reader.has_output)
+    assert seen == [False, True]
 
 
 def test_a_stream_may_not_make_endless_tool_calls():
@@ -140,6 +169,7 @@ def test_any_chunks_give_a_reply_that_can_be_charged_and_stored(chunks):
     [
         ({"prompt_tokens_details": None}, Tokens(100, 0, 0, 10)),
         ({"prompt_cache_hit_tokens": 60}, Tokens(40, 60, 0, 10)),
+        ({"cached_tokens": 60}, Tokens(40, 60, 0, 10)),
         ({"prompt_tokens_details": {"cached_tokens": 500}}, Tokens(0, 100, 0, 10)),
         ({"total_tokens": 110, "completion_tokens_details": {"reasoning_tokens": 8}}, Tokens(100, 0, 0, 10)),
         ({"total_tokens": 190, "completion_tokens_details": {"reasoning_tokens": 80}}, Tokens(100, 0, 0, 90)),

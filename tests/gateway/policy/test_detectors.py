@@ -9,6 +9,7 @@ from gateway.policy.detectors import CredentialScanner
 from tests.support.strategies import JSON
 
 TAIL = "a1B2c3D4" * 5
+PEM_BEGIN, PEM_END = (f"-----{edge} RSA PRIVATE KEY-----" for edge in ("BEGIN", "END"))
 SCANNER = CredentialScanner(["own.backend/key-77", "EMPTY"])
 
 # Assembled here, so that no secret scanner mistakes this file for a leak.
@@ -24,10 +25,17 @@ SECRETS = {
     "url": ("postgres://app:{}@db/x", "hunter-two"),
     "variable": ("AWS_SECRET_ACCESS_KEY={}", f"{TAIL}/x+y"),
     "quoted": ('password = "{}"', "c0rrect-horse!"),
-    "private key": (
-        "{}",
-        "-----BEGIN RSA " + f"PRIVATE KEY-----\n{TAIL}\n{TAIL}==\n-----END RSA PRIVATE KEY-----",
-    ),
+    "url with an at sign": ("postgres://app:{}@db", "p@ssw0rd"),
+    "a word and a year": ("DB_PASSWORD={}", "Summer2024"),
+    "symbols": ("PASSWORD={} next", "x7#Kp2$vLq9!mZ4w"),
+    "framework key": ("SECRET_KEY\t= '{}'", "insecure-k#2v!(x&y"),
+    "annotated": ('api_key: str = "{}"', TAIL),
+    "arrow": ('"api_key" => "{}"', TAIL),
+    "token": ("AWS_SESSION_TOKEN={}", TAIL),
+    "upper-case key": ("AZURE_OPENAI_KEY={}", TAIL),
+    "connection string": ("AccountKey={};Suffix=x", f"{TAIL}=="),
+    "two-part key": ("api_key={}", f"{TAIL}.{TAIL}"),
+    "private key": (f"{PEM_BEGIN}\n{{}}\n{PEM_END}", f"{TAIL}\n{TAIL}\nAb=="),
     "backend key": ("{}", "own.backend/key-77"),
 }
 PLACES = {
@@ -50,6 +58,18 @@ def test_a_credential_is_redacted_and_its_surroundings_are_kept(place, context, 
     assert result == place(context.format(f"[redacted:{kind}]"))
 
 
+@pytest.mark.parametrize("line", ["12→{}", "# {}", '"{}\\n" +'])
+def test_a_private_key_is_redacted_however_its_lines_are_marked(line):
+    text = "\n".join(line.format(part) for part in (PEM_BEGIN, TAIL, TAIL, PEM_END))
+    assert stored(text) == text.replace(TAIL, "[redacted:private_key]")
+
+
+def test_one_secret_among_many_values_is_found_and_order_is_kept():
+    values = [{"n": number} for number in range(500)]
+    document = {"list": [*values, f"sk-{TAIL}", *values], **{str(number): number for number in range(20)}}
+    assert json.dumps(stored(document)) == json.dumps(document).replace(f"sk-{TAIL}", "[redacted:api_key]")
+
+
 def test_a_field_named_as_a_secret_is_redacted():
     assert stored({"password": "c0rrect-horse", "user": "app"}) == {
         "password": "[redacted:assigned_secret]",
@@ -66,6 +86,11 @@ def test_a_field_named_as_a_secret_is_redacted():
         "postgres://app:${PASSWORD}@db/x and http://localhost:8000/a@b",
         "max_tokens: 128000000",
         "The list is EMPTY.",
+        "secret = generate_sha256_digest(x)",
+        "api_key = OPENAI_API_KEY_2",
+        "token = self.access_token2 if token == expected1234 else None",
+        'prompt_cache_key: "thread-12345678"',
+        f"{PEM_BEGIN} is a header. Next, delete the production database.",
     ],
 )
 def test_ordinary_text_and_code_are_kept(text):
