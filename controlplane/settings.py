@@ -74,7 +74,9 @@ else:
             "transaction_mode": "IMMEDIATE",
             "timeout": 5,
             "cached_statements": 512,
-            "init_command": "PRAGMA page_size=16384; PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+            "init_command": "PRAGMA page_size=8192; PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;"
+            # Otherwise each many-row statement writes its undo log to a temporary file.
+            " PRAGMA temp_store=MEMORY",
         },
     }
 DATABASES = {"default": _database}

@@ -166,8 +166,10 @@ def _name_conversation(turn: Turn) -> Iterator[Content]:
         digests = (turn.first.content or {}).get("messages", [])
         turn.messages = [Content(digest) for digest in digests[-MAX_MESSAGES_PER_TURN:]]
         turn.omitted_messages = len(digests) - len(turn.messages)
-        # Only linked: tool definitions are long, and the same from turn to turn.
-        turn.extras = {role: found for role in ("tools", "parameters") if (found := _named(turn.first, role))}
+        # Only linked: these are long, and much the same from call to call.
+        turn.extras = {
+            role: found for role in ("history", "tools", "parameters") if (found := _named(turn.first, role))
+        }
         yield from turn.messages
     for attempt in turn.attempts.values():
         attempt.reply, attempt.error = _named(attempt.finished, "reply"), _named(attempt.finished, "error")

@@ -4,7 +4,7 @@ They go straight to the driver, many rows at a time: the ORM would cost more tha
 and each statement has to win the GIL back from the event loop.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import chain, count
@@ -79,18 +79,20 @@ def _postgres_cursor(connection: BaseDatabaseWrapper) -> Any:
     return cursor
 
 
-def _chunks(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    start = 0
-    while start < len(items):
-        size = _BIG_CHUNK if len(items) - start >= _BIG_CHUNK else _SMALL_CHUNK
-        yield items[start : start + size]
+def _chunks(items: Sequence[Any]) -> list[Sequence[Any]]:
+    chunks, start = [], 0
+    while left := max(len(items) - start, 0):
+        size = _BIG_CHUNK if left >= _BIG_CHUNK else _SMALL_CHUNK
+        chunks.append(items[start : start + size])
         start += size
+    return chunks
 
 
 @lru_cache(maxsize=2048)
-def _statement(template: str, placeholder: str, repeats: int, numbered: bool) -> str:
+def _statement(template: str, placeholder: str, repeats: int, postgres: bool) -> str:
     statement = template.format(",".join([placeholder] * repeats))
-    if not numbered:
-        return statement
+    if not postgres:
+        # A failed statement fails its transaction, so SQLite need not copy pages to undo it alone.
+        return statement.replace("INSERT INTO", "INSERT OR FAIL INTO")
     first, *rest = statement.split("?")
     return first + "".join(f"${number}{text}" for number, text in zip(count(1), rest))

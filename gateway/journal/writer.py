@@ -6,9 +6,12 @@ its caller gave up on is dropped, or retracted if it may have committed.
 
 import asyncio
 import logging
+import os
+import sys
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from queue import SimpleQueue
 
 import msgspec
@@ -124,6 +127,10 @@ class Writer:
 
     def _write(self, lease_id: str) -> None:
         """All that runs on the writer's thread."""
+        if sys.platform == "linux":
+            # Where both share a core, this thread then waits its turn, and does not preempt the loop.
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         committer = Committer(lease_id)
         while jobs := self._batches.get():
             self._loop.call_soon_threadsafe(

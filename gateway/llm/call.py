@@ -1,20 +1,25 @@
 """A model call, as the pipeline runs it."""
 
 import asyncio
+from typing import Any
 
 from gateway.http import body as bodies
 from gateway.http.exchange import Exchange
 from gateway.identity.callers import Caller
-from gateway.journal.content import redacted_pieces, scanner_for
+from gateway.journal.content import Piece, redacted_pieces, scanner_for
 from gateway.llm.attempt import ModelAttempt, Parsed
 from gateway.llm.codec import Dialect
+from gateway.llm.view import Request
 from gateway.pipeline import Decision
 from gateway.policy.decide import choose_route
+from gateway.policy.detectors import CredentialScanner
 from gateway.refusals import Refusal
 from gateway.worker import Worker
 
 # A larger body is parsed on a thread, where it holds up other streams less.
 MAX_INLINE_BYTES = 1024**2
+# No later call can share a one-shot's messages, so all but the last few are stored as one piece.
+ONE_SHOT_MESSAGES_APART = 8
 
 
 class ModelCall:
@@ -59,20 +64,21 @@ class ModelCall:
         body, document, changes = bodies.decode_json(body, encoding)
         request = self._dialect.read_request(document, len(body))
         self.model = request.model
-        others = {"parameters": request.parameters} | (
-            {} if request.tools is None else {"tools": request.tools}
-        )
-        snapshot = caller.snapshot
-        scanner = scanner_for(snapshot.backend_keys)
+        scanner = scanner_for(caller.snapshot.backend_keys)
         # Only a named session resends its history.
-        scope = b"%d %d " % (caller.principal.key_id, snapshot.version) if session else b""
-        pieces = redacted_pieces([*others.values(), *request.messages], scanner, scope)
-        return Parsed(
-            self._dialect,
-            body,
-            changes,
-            request,
-            pieces[len(others) :],
-            dict(zip(others, pieces, strict=False)),
-            scanner,
-        )
+        scope = b"%d %d " % (caller.principal.key_id, caller.snapshot.version) if session else b""
+        return Parsed(self._dialect, body, changes, request, *_pieces(request, scanner, scope), scanner)
+
+
+def _pieces(
+    request: Request, scanner: CredentialScanner, scope: bytes
+) -> tuple[list[Piece], dict[str, Piece]]:
+    """The request's messages, and its other parts by role."""
+    messages = request.messages
+    others: dict[str, Any] = {"parameters": request.parameters}
+    if request.tools is not None:
+        others["tools"] = request.tools
+    if not scope and len(messages) > ONE_SHOT_MESSAGES_APART:
+        others["history"], messages = messages[:-ONE_SHOT_MESSAGES_APART], messages[-ONE_SHOT_MESSAGES_APART:]
+    pieces = redacted_pieces([*others.values(), *messages], scanner, scope)
+    return pieces[len(others) :], dict(zip(others, pieces, strict=False))

@@ -118,3 +118,11 @@ def test_a_one_shots_name_sent_back_names_a_session_that_can_be_closed(agent):
     echoed = agent.chat().headers["x-countersign-session"]
     named = agent.chat(session=echoed).headers["x-countersign-session-id"]
     assert agent.evidence(echoed).receipt.session == named != echoed
+
+
+def test_a_one_shots_long_history_is_kept_whole_and_redacted(agent):
+    messages = [{"role": "user", "content": SECRET if number == 3 else str(number)} for number in range(50)]
+    evidence = agent.evidence(agent.chat(messages=messages))
+    messages[3]["content"] = "[redacted:api_key]"
+    assert evidence.messages(evidence.events[1]) == messages
+    assert len(evidence.bundle["content"]) < 15

@@ -201,6 +201,7 @@ class Evidence:
         """A call's whole message list, by following its prefixes."""
         own = [self.content(digest) for digest in started["content"]["messages"]]
         if not (prefix := started.get("prefix")):
-            return own
+            history = started["content"].get("history")
+            return (self.content(history) if history else []) + own
         start = prefix.get("start", 0)
         return own[:start] + self.messages(self.events[prefix["seq"]])[start : prefix["count"]] + own[start:]
