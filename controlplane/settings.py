@@ -108,12 +108,12 @@ INSTALLED_APPS = [
     "django.contrib.contenttypes",
     "django.contrib.messages",
     "django.contrib.sessions",
+    "controlplane",  # before staticfiles, whose `runserver` it replaces
     "django.contrib.staticfiles",
     "allauth",
     "allauth.account",
     "tenants",
     "gateway",
-    "controlplane",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

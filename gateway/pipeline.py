@@ -5,6 +5,7 @@ intent is committed. Every admitted attempt is settled exactly once, however it 
 completed before that settlement is committed.
 """
 
+import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
@@ -19,9 +20,11 @@ from gateway.journal.content import scanner_for
 from gateway.journal.entries import Begin, Intent, Result, Settle
 from gateway.journal.errors import JournalError, Quarantined, Stale, Unavailable
 from gateway.journal.ids import new_id
-from gateway.receipts.events import UNLINKED, CallRefused, Failure, Outcome
+from gateway.receipts.events import UNLINKED, CallFinished, CallRefused, Failure, Outcome
 from gateway.refusals import Code, Refusal
 from gateway.worker import Worker
+
+logger = logging.getLogger(__name__)
 
 MAX_DECISIONS = 20
 
@@ -146,7 +149,8 @@ async def _forward_and_settle(
         metrics.ATTEMPTS[result.event.outcome].inc()
         return Settle(begin.keys, begin.principal, placed, result, then)
 
-    admitted_at = time.monotonic()
+    admitted_at, intent = time.monotonic(), begin.first
+    assert isinstance(intent, Intent)
     for number, attempt in enumerate(attempts, 1):
         try:
             with exchange.until_client_leaves():
@@ -155,11 +159,21 @@ async def _forward_and_settle(
             following = attempts[number].intent(begin.event.call, number + 1) if falls_back else None
         except BaseException as error:
             # Queued, not awaited: this task may already be cancelled.
-            outcome = Outcome.CANCELLED if isinstance(error, ClientLeft) else Outcome.CUT
-            worker.writer.commit_unattended(settlement(attempt.interrupted(outcome)))
+            worker.writer.commit_unattended(settlement(_interrupted(attempt, intent, error)))
             raise
         await worker.writer.commit(settlement(ending.result, following))
         if following is None:
             break
+        intent = following
     metrics.CALL_SECONDS.observe(time.monotonic() - admitted_at)
     return ending
+
+
+def _interrupted(attempt: Attempt, intent: Intent, error: BaseException) -> Result:
+    try:
+        return attempt.interrupted(Outcome.CANCELLED if isinstance(error, ClientLeft) else Outcome.CUT)
+    except Exception:
+        # Whatever broke the attempt may break its account too, and nobody else settles a live worker's call.
+        logger.exception("An attempt could not say how it ended.")
+        started = intent.event
+        return Result(CallFinished(*UNLINKED, started.call, started.attempt, Outcome.UNCERTAIN, started.hold))

@@ -19,7 +19,7 @@ from gateway.llm.codec import Dialect
 from gateway.llm.relay import Relay, UpstreamError
 from gateway.llm.view import Reply, Request, Tokens
 from gateway.pipeline import Ending
-from gateway.policy.detectors import CredentialScanner
+from gateway.policy.detectors import CredentialScanner, redact_name
 from gateway.receipts.content import fingerprint
 from gateway.receipts.events import UNLINKED, CallFinished, CallStarted, Failure, Outcome, Rates
 from gateway.refusals import Code, Refusal
@@ -65,11 +65,11 @@ class ModelAttempt:
             key=self._caller.principal.key_id,
             kind="model",
             dialect=parsed.dialect.name,
-            model=request.model,
+            model=redact_name(parsed.scanner, request.model),
             stream=request.stream,
             route=self._route.name,
             backend=self._backend.name,
-            upstream_model=self._model,
+            upstream_model=redact_name(parsed.scanner, self._model),
             hold=pricing.charge(hold, self._rates(hold, self._model, None), estimated=True),
             sent="",
             changes=parsed.changes + changes,
@@ -126,12 +126,11 @@ class ModelAttempt:
         if relay is None or outcome is Outcome.NOT_SENT:
             return Result(event)
         reply = relay.reply()
-        event.status, event.changes, event.reply_model = relay.status, sorted(relay.changes), reply.model
+        event.status, event.changes = relay.status, sorted(relay.changes)
+        event.reply_model = reply.model and redact_name(self._parsed.scanner, reply.model)
         event.duration_ms = round((time.monotonic() - relay.sent_at) * 1000)
-        event.stop_reasons, event.native_stop_reasons = (
-            [stop.value for stop in reply.stops],
-            reply.native_stops,
-        )
+        event.stop_reasons = [stop.value for stop in reply.stops]
+        event.native_stop_reasons = reply.native_stops
         # Providers do not bill a request that they turned down, unless they say so.
         if outcome is not Outcome.FAILED or reply.tokens:
             self._charge(event, reply, relay)

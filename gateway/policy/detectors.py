@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import re2
@@ -89,6 +90,12 @@ class CredentialScanner:
                 parts += [data[position:start], f"[redacted:{kind}]".encode()]
                 position = end
         return b"".join([*parts, data[position:]]).decode(errors="surrogatepass")
+
+
+@lru_cache(maxsize=4096)
+def redact_name(scanner: CredentialScanner, name: str) -> str:
+    """For short texts that recur, such as a model's name, in whose place a client may send its key."""
+    return scanner.redact(name)
 
 
 def _is_secret(value: bytes, following: bytes, is_bare: bool) -> bool:

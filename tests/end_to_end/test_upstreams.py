@@ -414,3 +414,8 @@ def test_a_route_with_no_price_uses_the_catalogue_or_says_unpriced(routed, provi
     assert (known.receipt.usage.cost_usd_nanos, known.receipt.usage.unpriced) == (12 * 150 + 5 * 600, False)
     assert "gpt-4o-mini" in known.finished["rates"]["source"]
     assert (unknown.receipt.usage.output_tokens, unknown.receipt.usage.unpriced) == (5, True)
+
+
+def test_a_key_sent_as_the_models_name_does_not_enter_the_events(routed, provider):
+    provider.will(replying(completion(model=routed.key)))
+    assert routed.key not in routed.evidence(routed.chat(model=routed.key)).raw.decode()

@@ -85,3 +85,12 @@ def test_a_client_that_stops_reading_is_treated_as_gone(recorder, monkeypatch):
     with pytest.raises(ClientLeft):
         ScriptedCall(recorder, lambda exchange: exchange.write(b"x")).run()
     assert evidence_of(Session.unscoped.get()).finished["outcome"] == Outcome.CANCELLED
+
+
+def test_an_attempt_that_cannot_say_how_it_ended_is_settled_as_uncertain(recorder):
+    call = ScriptedCall(recorder, lambda exchange: 1 / 0)
+    call.interrupted = lambda outcome: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        call.run()
+    evidence = evidence_of(Session.unscoped.get())
+    assert (evidence.receipt.complete, evidence.finished["usage"]) == (False, evidence.events[1]["hold"])

@@ -96,9 +96,7 @@ class Install:
 
     def serve_on_daphne(self):
         port = free_port()
-        return Server(
-            self.start("daphne", "-b", "127.0.0.1", "-p", port, "controlplane.asgi:application"), port
-        )
+        return Server(self.start("countersign", "runserver", "--noreload", port), port)
 
     def connect(self):
         """A connection to the database, as its operator has."""
