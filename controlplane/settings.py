@@ -104,11 +104,11 @@ INSTALLED_APPS = [
     # Neither of these two builds a site: controlplane.admin.site does, when the URLs load.
     "unfold.apps.BasicAppConfig",
     "django.contrib.admin.apps.SimpleAdminConfig",
+    "controlplane",  # before auth and staticfiles, whose `createsuperuser` and `runserver` it replaces
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.messages",
     "django.contrib.sessions",
-    "controlplane",  # before staticfiles, whose `runserver` it replaces
     "django.contrib.staticfiles",
     "allauth",
     "allauth.account",

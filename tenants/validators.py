@@ -15,7 +15,10 @@ validate_name = RegexValidator(
     r"\A[A-Za-z0-9]+([._-][A-Za-z0-9]+)*\Z",
     "Use letters and digits, with single hyphens, dots or underscores between them, such as support-bot.",
 )
-validate_model_name = RegexValidator(r"\A[!-~]+\Z", "Use visible ASCII characters with no spaces.")
+# No URL can address a name that is "." or "..".
+validate_model_name = RegexValidator(
+    r"\A(?!\.+\Z)[!-~]+\Z", "Use visible ASCII characters with no spaces, and not dots alone."
+)
 validate_credential = RegexValidator(
     r"\A[!-~]{1,8192}\Z", "A key is visible ASCII with no spaces or line breaks. Check how it was pasted."
 )

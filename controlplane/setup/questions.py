@@ -34,11 +34,13 @@ class Questions:
             return self._ask(f"{prompt} [{default}]: " if default else f"{prompt}: ", check, default, hidden)
         answer = default if given is None else given.strip()
         if answer is None:
-            raise CommandError(f"Pass {flag}: there is no terminal to ask on. It answers: {prompt}.")
+            raise CommandError(
+                f"Pass {flag}: there is no terminal to ask on. It answers: {prompt}.", returncode=2
+            )
         try:
             check(answer)
         except ValidationError as error:
-            raise CommandError(f"{flag}: {' '.join(error.messages)}") from None
+            raise CommandError(f"{flag}: {' '.join(error.messages)}", returncode=2) from None
         return answer
 
     def _ask(self, prompt: str, check: Callable[[str], object], default: str | None, hidden: bool) -> str:

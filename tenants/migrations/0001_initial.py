@@ -120,7 +120,8 @@ class Migration(migrations.Migration):
                         max_length=256,
                         validators=[
                             django.core.validators.RegexValidator(
-                                "\\A[!-~]+\\Z", "Use visible ASCII characters with no spaces."
+                                "\\A(?!\\.+\\Z)[!-~]+\\Z",
+                                "Use visible ASCII characters with no spaces, and not dots alone.",
                             )
                         ],
                     ),
@@ -293,7 +294,8 @@ class Migration(migrations.Migration):
                         max_length=256,
                         validators=[
                             django.core.validators.RegexValidator(
-                                "\\A[!-~]+\\Z", "Use visible ASCII characters with no spaces."
+                                "\\A(?!\\.+\\Z)[!-~]+\\Z",
+                                "Use visible ASCII characters with no spaces, and not dots alone.",
                             )
                         ],
                     ),

@@ -126,6 +126,7 @@ def test_an_owner_has_no_power_beyond_their_tenant(tenant):
         (save_backend, OPENAI | {"url": "http://api.example.com/v1"}, "api_key", "Enter the key again"),
         (save_backend, OPENAI | {"api_key": "two words"}, "api_key", "visible ASCII"),
         (save_backend, TOOLS | {"name": "a__b"}, "name", "single hyphens"),
+        (save_route, FAST | {"name": ".."}, "name", "not dots alone"),
         (save_route, FAST | {"targets": []}, "targets", "1 to 16"),
         (save_route, FAST | {"targets": [("opnai", "")]}, "targets", 'Did you mean "openai"'),
         (save_route, FAST | {"targets": [("tools", "")]}, "targets", "of kind mcp"),

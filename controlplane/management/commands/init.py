@@ -89,14 +89,18 @@ class Command(CountersignCommand):
             self.stderr.write(f"Using the key in {variable}.")
             return self._questions.answer(variable, key, "Key", validate_credential), variable
         if named_variable:
-            raise CommandError(f"--api-key-env: No variable of this name is set. {NOT_A_VARIABLE}")
+            raise CommandError(
+                f"--api-key-env: No variable of this name is set. {NOT_A_VARIABLE}", returncode=2
+            )
         if preset.is_local:
             return "", ""
         if not variable:
             prompt = "Its key, if it needs one (not shown)"
             return self._questions.answer("", None, prompt, _check_optional_key, default="", hidden=True), ""
         if not self._questions.has_terminal:
-            raise CommandError(f"Put the key in {variable}, or name another variable with --api-key-env.")
+            raise CommandError(
+                f"Put the key in {variable}, or name another variable with --api-key-env.", returncode=2
+            )
         prompt = f"{preset.title} key (not shown)"
         return self._questions.answer("", None, prompt, validate_credential, hidden=True), ""
 

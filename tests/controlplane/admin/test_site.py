@@ -75,6 +75,11 @@ def test_lists_filter_only_by_what_they_offer(operator, acme):
     assert operator.get(f"{list_url(Session)}?tenant__id__exact={acme.pk}").status_code == 200
 
 
+@pytest.mark.parametrize(("page", "status"), [("1", 200), ("x", 404), ("99", 404)])
+def test_search_has_only_the_pages_that_its_results_fill(operator, page, status):
+    assert operator.get(f"/admin/search/?s=agent&extended=1&page={page}").status_code == status
+
+
 def test_what_tenants_and_agents_write_stays_text(operator, rest, recorder):
     text = "<i>mark'ed\"</i>"
     assert rest.post("models/", {"name": text, "targets": [{"backend": "openai", "model": text}]}).json()[

@@ -23,12 +23,12 @@ def run(db, monkeypatch):
 
     def run(*arguments, stdin=""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        out, err, error = io.StringIO(), io.StringIO(), ""
+        out, err, error, status = io.StringIO(), io.StringIO(), "", 0
         try:
             call_command(*arguments, stdout=out, stderr=err)
         except CommandError as raised:
-            error = str(raised)
-        return SimpleNamespace(out=out.getvalue(), err=err.getvalue(), error=error)
+            error, status = str(raised), raised.returncode
+        return SimpleNamespace(out=out.getvalue(), err=err.getvalue(), error=error, status=status)
 
     return run
 

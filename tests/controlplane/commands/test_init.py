@@ -114,6 +114,7 @@ def test_a_server_that_lists_nothing_changes_nothing(init, model_server, status,
 def test_a_missing_or_wrong_answer_names_its_flag(run, model_server, options, message):
     result = run("init", *options.replace("URL", model_server.url).split())
     assert message in result.error
+    assert result.status == 2
     assert "hunter2" not in str(result)
     assert not Tenant.objects.exists()
 
