@@ -12,7 +12,7 @@ from django.db.models import Q
 
 from gateway.receipts import dsse
 from gateway.receipts.receipt import PAYLOAD_TYPE
-from tenants.models import Agent, Tenant
+from tenants.models import Agent, Policy, Tenant
 from tenants.scoping import TenantScoped
 
 
@@ -180,8 +180,46 @@ class OpenCall(models.Model):
     )
     attempt = models.IntegerField()
     started_seq = models.IntegerField(help_text="The event that holds the attempt's intent.")
+    holds = models.BinaryField(null=True, help_text="What the attempt holds on each ledger.")
 
     unscoped: ClassVar[models.Manager["OpenCall"]] = models.Manager()
 
     def __str__(self) -> str:
         return str(self.id)
+
+
+class Ledger(TenantScoped):
+    """One holder's count of one meter of a policy, in one period."""
+
+    name = models.TextField(primary_key=True)
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
+    policy = models.ForeignKey(Policy, models.PROTECT, related_name="+", db_constraint=False)
+    meter = models.TextField()
+    holder = models.TextField(help_text="A subject or a session's name appears as a keyed digest.")
+    period = models.TextField(blank=True, help_text="When the period began. Empty if there is none.")
+    spent = models.BigIntegerField()
+    held = models.BigIntegerField(help_text="Set aside for running calls.")
+    cap = models.BigIntegerField(help_text="As it stood for the last call.")
+    recent = models.BinaryField(help_text="For a rate: what was spent when, within its window.")
+    pending_alerts = models.BinaryField(help_text="The percentages of this cap that are yet to be reached.")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Alert(TenantScoped):
+    """A budget reached one of its thresholds."""
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
+    ledger = models.ForeignKey(Ledger, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
+    time = models.DateTimeField()
+    percent = models.IntegerField()
+    spent = models.BigIntegerField()
+    cap = models.BigIntegerField()
+
+    class Meta:
+        indexes = [models.Index(fields=["tenant", "id"], name="alert_by_tenant")]
+        constraints = [models.UniqueConstraint(fields=["ledger", "cap", "percent"], name="alert_once")]
+
+    def __str__(self) -> str:
+        return f"{self.percent}% of {self.ledger_id}"

@@ -16,10 +16,11 @@ from gateway import metrics
 from gateway.http.exchange import ClientLeft, Exchange
 from gateway.identity.callers import Caller, announce_session, authenticate, session_name
 from gateway.journal.batch import Placed
-from gateway.journal.content import scanner_for
 from gateway.journal.entries import Begin, Intent, Result, Settle
 from gateway.journal.errors import JournalError, Quarantined, Stale, Unavailable
 from gateway.journal.ids import new_id
+from gateway.policy.findings import Findings
+from gateway.policy.guardrails import storage_scanner
 from gateway.receipts.events import UNLINKED, CallFinished, CallRefused, Failure, Outcome
 from gateway.refusals import Code, Refusal
 from gateway.worker import Worker
@@ -60,6 +61,8 @@ class Call(Protocol):
     kind: str
     # What was asked for, once that is known.
     model: str | None
+    # What policies make of the request. The pipeline starts it afresh before each `parse`.
+    findings: Findings
 
     async def parse(self, caller: Caller, session: str | None) -> None:
         """Read the request. It is called again, with the same effect, if the configuration changes."""
@@ -86,7 +89,8 @@ async def run(worker: Worker, tenant: str, exchange: Exchange, call: Call) -> No
                 announce_session(exchange)
         else:
             raise Unavailable("The configuration keeps changing.")
-        ending = await _forward_and_settle(worker, exchange, begin, placed, decision.attempts)
+        with worker.watch.running(caller, exchange):
+            ending = await _forward_and_settle(worker, exchange, begin, placed, decision.attempts)
         await ending.deliver()
     finally:
         worker.writer.release_place()
@@ -96,25 +100,33 @@ async def _admit(
     worker: Worker, exchange: Exchange, call: Call, caller: Caller
 ) -> tuple[Begin, Placed, Decision]:
     """Commit the call's intent, or commit its refusal and raise that."""
-    call_id, name = new_id(), None
+    call_id, name, call.findings = new_id(), None, Findings()
     try:
-        name = session_name(exchange)
+        name = session_name(exchange, caller)
         await call.parse(caller, name)
         decision = call.decide(caller)
         for gate in decision.gates:
             with exchange.until_client_leaves():
                 await gate()
     except Refusal as refusal:
-        await _begin(worker, exchange, caller, name, _refused(call, call_id, caller, refusal))
+        refused = _refused(call, call_id, caller, refusal)
+        await _begin(worker, exchange, caller, name, refused, refusal.ends_session)
         raise
-    begin, placed = await _begin(worker, exchange, caller, name, decision.attempts[0].intent(call_id, 1))
+    intent = decision.attempts[0].intent(call_id, 1)
+    intent.event.token, intent.event.findings = caller.token, call.findings
+    begin, placed = await _begin(worker, exchange, caller, name, intent)
     return begin, placed, decision
 
 
 async def _begin(
-    worker: Worker, exchange: Exchange, caller: Caller, name: str | None, first: Intent | CallRefused
+    worker: Worker,
+    exchange: Exchange,
+    caller: Caller,
+    name: str | None,
+    first: Intent | CallRefused,
+    ends_session: str | None = None,
 ) -> tuple[Begin, Placed]:
-    begin = Begin(caller.snapshot.keys, caller.principal, name, first)
+    begin = Begin(caller.snapshot.keys, caller.principal, name, first, caller.revocable, ends_session)
     try:
         placed = await worker.writer.commit(begin)
     except Quarantined as error:
@@ -129,7 +141,7 @@ async def _begin(
 
 def _refused(call: Call, call_id: str, caller: Caller, refusal: Refusal) -> CallRefused:
     # Both texts can quote the request, and an event can never be erased.
-    redact = scanner_for(caller.snapshot.backend_keys).redact
+    redact = storage_scanner(caller).redact
     return CallRefused(
         *UNLINKED,
         call=call_id,
@@ -139,6 +151,8 @@ def _refused(call: Call, call_id: str, caller: Caller, refusal: Refusal) -> Call
         status=refusal.code.status,
         error=Failure(refusal.code.value, redact(refusal.message)),
         model=call.model and redact(call.model),
+        token=caller.token,
+        findings=call.findings,
     )
 
 
@@ -171,9 +185,12 @@ async def _forward_and_settle(
 
 def _interrupted(attempt: Attempt, intent: Intent, error: BaseException) -> Result:
     try:
-        return attempt.interrupted(Outcome.CANCELLED if isinstance(error, ClientLeft) else Outcome.CUT)
+        result = attempt.interrupted(Outcome.CANCELLED if isinstance(error, ClientLeft) else Outcome.CUT)
     except Exception:
         # Whatever broke the attempt may break its account too, and nobody else settles a live worker's call.
         logger.exception("An attempt could not say how it ended.")
         started = intent.event
         return Result(CallFinished(*UNLINKED, started.call, started.attempt, Outcome.UNCERTAIN, started.hold))
+    if isinstance(error, Refusal):
+        result.event.error = Failure(error.code.value, error.message)
+    return result

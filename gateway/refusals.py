@@ -17,6 +17,9 @@ class Code(StrEnum):
     INVALID_REQUEST = "invalid_request", 400
     INVALID_API_KEY = "invalid_api_key", 401
     INSUFFICIENT_SCOPE = "insufficient_scope", 403
+    POLICY_DENIED = "policy_denied", 403
+    BUDGET_EXCEEDED = "budget_exceeded", 403
+    LOOP_DETECTED = "loop_detected", 403
     ADDRESS_NOT_ALLOWED = "address_not_allowed", 403
     NOT_FOUND = "not_found", 404
     MODEL_NOT_FOUND = "model_not_found", 404
@@ -27,6 +30,8 @@ class Code(StrEnum):
     REQUEST_TOO_LARGE = "request_too_large", 413
     UNSUPPORTED_MEDIA_TYPE = "unsupported_media_type", 415
     UNSUPPORTED_ENCODING = "unsupported_encoding", 415
+    RATE_LIMITED = "rate_limited", 429
+    BUDGET_HELD = "budget_held", 429
     INTERNAL_ERROR = "internal_error", 500
     UPSTREAM_ERROR = "upstream_error", 502
     UPSTREAM_UNREACHABLE = "upstream_unreachable", 502
@@ -35,6 +40,8 @@ class Code(StrEnum):
     UPSTREAM_INVALID_REPLY = "upstream_invalid_reply", 502
     UPSTREAM_REPLY_TOO_LARGE = "upstream_reply_too_large", 502
     JOURNAL_UNAVAILABLE = "journal_unavailable", 503
+    DECISION_POINT_UNAVAILABLE = "decision_point_unavailable", 503
+    ISSUER_UNAVAILABLE = "issuer_unavailable", 503
     OVERLOADED = "overloaded", 503
     DRAINING = "draining", 503
     UPSTREAM_TIMEOUT = "upstream_timeout", 504
@@ -42,6 +49,11 @@ class Code(StrEnum):
 
 class Refusal(Exception):
     """Its message goes to the agent and into the journal, so it names no credential, address or content."""
+
+    # How many seconds a retry should wait, where one can help.
+    retry_after = 1
+    # The stop reason with which the caller's session is closed, if it is.
+    ends_session: str | None = None
 
     def __init__(self, code: Code, message: str, *, parameter: str | None = None) -> None:
         super().__init__(message)

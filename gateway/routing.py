@@ -4,7 +4,7 @@ from typing import Any
 
 from django.urls import path, re_path
 
-from gateway.consumers import agent, keys, models, operations, sessions
+from gateway.consumers import agent, budgets, keys, models, operations, sessions, tools
 from gateway.http.consumer import GatewayConsumer
 from tenants.models import SigningKey
 
@@ -20,6 +20,8 @@ http_routes = [
     _route("t/<slug:tenant>/v1/chat/completions", models.ChatConsumer),
     _route("t/<slug:tenant>/v1/models", models.ModelListConsumer),
     _route("t/<slug:tenant>/v1/models/<path:model>", models.ModelConsumer),
+    _route("t/<slug:tenant>/v1/tools/check", tools.CheckConsumer),
+    _route("t/<slug:tenant>/v1/budgets", budgets.BudgetsConsumer),
     _route("t/<slug:tenant>/v1/sessions/<name>/close", sessions.CloseConsumer),
     _route("t/<slug:tenant>/v1/sessions/<name>/bundle", sessions.BundleConsumer),
     _route(

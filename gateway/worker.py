@@ -6,6 +6,7 @@ import aiohttp
 
 from gateway import outbound
 from gateway.identity.snapshots import Snapshots
+from gateway.identity.watch import Watch
 from gateway.journal.leases import LeaseKeeper
 from gateway.journal.writer import Writer
 from tenants.snapshot import Backend
@@ -16,6 +17,7 @@ class Worker:
         self.lease = LeaseKeeper()
         self.writer = Writer(self.lease.id)
         self.snapshots = Snapshots()
+        self.watch = Watch(self.snapshots)
         self.draining = False
         self._clients = {allowed: outbound.new_session(address_allowed=allowed) for allowed in (False, True)}
         self._first_renewal = asyncio.create_task(self.lease.confirm())

@@ -1,5 +1,6 @@
 """What a tenant configures. Write these only through tenants.actions."""
 
+import hmac
 from decimal import Decimal
 from typing import Any, ClassVar, Self
 
@@ -10,6 +11,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from tenants import validators, vault
+from tenants.policies.kinds import KINDS
 from tenants.roles import REST_KEY_ROLES, Actor, Role
 from tenants.scoping import TenantScoped
 
@@ -76,6 +78,11 @@ class Tenant(models.Model):
         self.sealed_journal_key = vault.seal(key, f"journal key of {self.slug}")
 
 
+def subject_key(journal_key: bytes, subject: str) -> str:
+    """Stands for a subject wherever its name could not be erased later. Empty without a subject."""
+    return subject and hmac.digest(journal_key, f"subject {subject}".encode(), "sha256")[:16].hex()
+
+
 class Configured(TenantScoped):
     """Something whose changes go into the change log."""
 
@@ -138,6 +145,7 @@ class BackendKind(models.TextChoices):
     GEMINI = "gemini", "Gemini"
     MCP = "mcp", "MCP server"
     JSONRPC = "jsonrpc", "JSON-RPC tool server"
+    AUTHZEN = "authzen", "AuthZEN decision point"
 
 
 TOOL_KINDS = (BackendKind.MCP, BackendKind.JSONRPC)
@@ -273,6 +281,13 @@ class Agent(Retirable):
         Backend, blank=True, related_name="agents", help_text="The tool backends that it may use."
     )
     allow_unsigned = models.BooleanField(default=False)
+    team = models.CharField(
+        max_length=64,
+        blank=True,
+        default="",
+        validators=[validators.validate_name],
+        help_text="Agents of one team share the budgets and rates that are per team.",
+    )
 
     noun = "agent"
 
@@ -287,7 +302,45 @@ class Agent(Retirable):
             "name": self.name,
             "backends": sorted(backend.name for backend in self.backends.all()),
             "allow_unsigned": self.allow_unsigned,
-        }
+        } | ({"team": self.team} if self.team else {})
+
+
+class Policy(Retirable):
+    class Mode(models.TextChoices):
+        ENFORCE = "enforce"
+        OBSERVE = "observe"
+
+    name = models.CharField(max_length=64, validators=[validators.validate_name])
+    kind = models.CharField(max_length=16, choices=[(kind, kind) for kind in KINDS])
+    mode = models.CharField(
+        max_length=16,
+        choices=Mode.choices,
+        default=Mode.ENFORCE,
+        help_text="A policy that observes only records what it would have done.",
+    )
+    agents = models.JSONField(default=list, blank=True, help_text="Names or patterns. Empty for every agent.")
+    spec = models.JSONField(default=dict, blank=True)
+
+    noun = "policy"
+
+    class Meta:
+        verbose_name_plural = "policies"
+        constraints = [_unique_active_name("policy")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def describe(self) -> dict[str, Any]:
+        spec = dict(self.spec)
+        if spec.get("per") == "subject":
+            # A subject's name must stay erasable, and the change log is not.
+            key = self.tenant.journal_key()
+            for field in spec.keys() & {"overrides", "top_ups"}:
+                spec[field] = [
+                    item | {"holder": subject_key(key, item["holder"])} if "holder" in item else item
+                    for item in spec[field]
+                ]
+        return {"name": self.name, "kind": self.kind, "mode": self.mode, "agents": self.agents, **spec}
 
 
 class Key(Retirable):

@@ -1,12 +1,12 @@
 """One version of a tenant's configuration, in the immutable form that the call path reads."""
 
-import hmac
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
 from tenants import models
 from tenants.patterns import Wildcard
+from tenants.policies.selection import Policies, load_policies
 from tenants.validators import host_and_port
 
 
@@ -19,8 +19,10 @@ class Principal:
     subject: str
     # Stands for the subject wherever its name could not be erased later. Empty without a subject.
     subject_key: str
-    key_id: int
+    # None for a credential that no agent key stands behind.
+    key_id: int | None
     scopes: frozenset[str]
+    team: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +69,7 @@ class Snapshot:
     backend_keys: frozenset[str] = field(repr=False)
     routes: Mapping[str, Route]
     patterns: tuple[tuple[Wildcard, Route], ...]  # the most specific first
+    policies: Policies
 
     def all_routes(self) -> list[Route]:
         return [*self.routes.values(), *(route for _, route in self.patterns)]
@@ -119,11 +122,12 @@ def load_snapshot(tenant: models.Tenant) -> Snapshot:
         backend_keys=frozenset(backend.api_key for backend in backends.values()),
         routes={route.name: route for route in routes if "*" not in route.name},
         patterns=tuple(sorted(patterns, key=lambda pair: -pair[0].specificity)),
+        policies=load_policies(tenant),
     )
 
 
 def _principal(key: models.AgentKey, journal_key: bytes) -> Principal:
-    subject_key = (
-        key.subject and hmac.digest(journal_key, f"subject {key.subject}".encode(), "sha256")[:16].hex()
+    subject_key = models.subject_key(journal_key, key.subject)
+    return Principal(
+        key.agent_id, key.agent.name, key.subject, subject_key, key.pk, frozenset(key.scopes), key.agent.team
     )
-    return Principal(key.agent_id, key.agent.name, key.subject, subject_key, key.pk, frozenset(key.scopes))

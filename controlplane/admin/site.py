@@ -8,7 +8,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from unfold.sites import UnfoldAdminSite
 
-from controlplane.admin import agents, backends, evidence, keys, people, routes, tenants
+from controlplane.admin import agents, backends, evidence, identity, keys, people, policies, routes, tenants
 from gateway.models import Receipt, Session
 from tenants import models
 
@@ -47,3 +47,5 @@ site.register(models.AddressAllowance, tenants.AllowanceAdmin)
 site.register(models.Change, tenants.ChangeAdmin)
 site.register(Session, evidence.SessionAdmin)
 site.register(Receipt, evidence.ReceiptAdmin)
+for model, admin in (identity.ADMINS | policies.ADMINS).items():
+    site.register(model, admin)

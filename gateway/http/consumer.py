@@ -79,12 +79,16 @@ class GatewayConsumer(AsyncConsumer):
             await self.end_broken_reply(exchange, refusal)
         else:
             await exchange.reply(
-                refusal.code.status, self.dialect.error_body(refusal), self._error_headers(refusal.code)
+                refusal.code.status, self.dialect.error_body(refusal), self._error_headers(refusal)
             )
 
-    def _error_headers(self, code: Code) -> list[Header]:
+    def _error_headers(self, refusal: Refusal) -> list[Header]:
+        code = refusal.code
         headers = [JSON_TYPE, (b"x-countersign-error", code.encode())]
-        headers.append((b"retry-after", b"1") if code.status >= 500 else (b"x-should-retry", b"false"))
+        if code.status >= 500 or code.status == 429:
+            headers.append((b"retry-after", b"%d" % refusal.retry_after))
+        else:
+            headers.append((b"x-should-retry", b"false"))
         if code is Code.INVALID_API_KEY:
             headers.append((b"www-authenticate", b"Bearer"))
         if code is Code.METHOD_NOT_ALLOWED:

@@ -7,8 +7,10 @@ import msgspec
 from gateway.http.exchange import Exchange
 from gateway.identity.snapshots import Snapshots
 from gateway.journal.ids import NO_SESSION
+from gateway.receipts.events import Token
 from gateway.refusals import Code, Refusal
-from tenants.keys import Scope, key_hash
+from tenants.keys import key_hash
+from tenants.policies.selection import Rules
 from tenants.snapshot import Principal, Snapshot
 
 _SESSION_HEADERS = (b"x-countersign-session", b"x-pv-session")
@@ -19,11 +21,19 @@ class Caller(msgspec.Struct, frozen=True):
     snapshot: Snapshot
     principal: Principal
     key: bytes
+    # What events say of the token, if the credential is one.
+    token: Token | None = None
+    # Admission finds the caller stale if any of these has been revoked.
+    revocable: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"Caller({self.principal.agent})"
 
-    def require(self, scope: Scope) -> None:
+    @property
+    def rules(self) -> Rules:
+        return self.snapshot.policies.for_agent(self.principal.agent)
+
+    def require(self, scope: str) -> None:
         if scope not in self.principal.scopes:
             raise Refusal(Code.INSUFFICIENT_SCOPE, f"This key lacks the {scope} scope.")
 
@@ -42,7 +52,7 @@ async def authenticate(
     return caller
 
 
-def session_name(exchange: Exchange) -> str | None:
+def session_name(exchange: Exchange, caller: Caller) -> str | None:
     for header in _SESSION_HEADERS:
         if (value := exchange.headers.get(header)) is not None:
             if exchange.is_repeated(header):

@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 from django.db import connections, transaction
 
 from gateway import metrics
+from gateway.identity.admission import revoked_among
 from gateway.journal import heads
 from gateway.journal.errors import Busy, JournalError, Quarantined
 from gateway.journal.heads import CLOSED, CLOSING, QUARANTINED, Head, LockedSession
@@ -53,6 +54,7 @@ class Needs:
     sessions: dict[str, EvidenceKeys] = field(default_factory=dict)
     names: dict[str, EvidenceKeys] = field(default_factory=dict)
     tenants: set[int] = field(default_factory=set)
+    revocable: set[str] = field(default_factory=set)
     calls: set[str] = field(default_factory=set)
 
 
@@ -110,6 +112,7 @@ class Batch:
                 "SELECT id, config_version FROM tenants_tenant WHERE id IN ({})", needs.tenants
             )
         )
+        self.revoked = revoked_among(self.sql, needs.revocable)
         self.lease_is_live = bool(
             needs.tenants
             and self.sql.select(

@@ -58,6 +58,10 @@ class Begin(msgspec.Struct):
     principal: Principal
     session_name: str | None
     first: Intent | CallRefused
+    # The ids whose revocation would end the caller's credential.
+    revocable: tuple[str, ...] = ()
+    # The stop reason with which a refusal closes the session, if it does.
+    ends_session: str | None = None
     # Where the last try put it, whether or not that try is known to have committed.
     written: tuple[Placed, int] | None = None
     _name_key: str = ""
@@ -76,6 +80,7 @@ class Begin(msgspec.Struct):
 
     def declare(self, needs: Needs) -> None:
         needs.tenants.add(self.keys.tenant_id)
+        needs.revocable.update(self.revocable)
         if self._name_key:
             needs.names[self._name_key] = self.keys
 
@@ -84,6 +89,8 @@ class Begin(msgspec.Struct):
             return self.written[0]
         self.written = None
         if batch.versions.get(self.keys.tenant_id) != self.event.config_version:
+            raise Stale
+        if not batch.revoked.isdisjoint(self.revocable):
             raise Stale
         if not batch.lease_is_live:
             raise LeaseLost
@@ -95,6 +102,8 @@ class Begin(msgspec.Struct):
             _start_attempt(batch, session, self.first)
         else:
             session.append(self.first, batch.time)
+            if self.ends_session:
+                session.begin_closing(self.ends_session)
         return placed
 
     def retraction(self) -> "Settle | None":
@@ -274,6 +283,7 @@ def _open_session(
     session = batch.add_session(keys, head)
     opened = SessionOpened(*UNLINKED, keys.tenant, session_id, principal.agent, name, previous_id)
     if principal.subject:
+        opened.subject = principal.subject_key
         opened.content = _store_roles(session, {"subject": plain_piece(principal.subject)})
     session.append(opened, batch.time)
     return session

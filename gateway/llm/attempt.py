@@ -1,6 +1,7 @@
 """One try of a model call at one target: its intent, its request, and what to record of its reply."""
 
 import time
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NoReturn
 
@@ -23,6 +24,7 @@ from gateway.policy.detectors import CredentialScanner, redact_name
 from gateway.receipts.content import fingerprint
 from gateway.receipts.events import UNLINKED, CallFinished, CallStarted, Failure, Outcome, Rates
 from gateway.refusals import Code, Refusal
+from gateway.worker import Worker
 from tenants.snapshot import Route, Target
 
 _parse_url = lru_cache(maxsize=4096)(URL)
@@ -36,19 +38,21 @@ class Parsed(msgspec.Struct, frozen=True):
     messages: list[Piece]
     other_pieces: dict[str, Piece]
     scanner: CredentialScanner
+    # Told of each reply that arrives whole.
+    on_reply: Callable[[Reply], None] | None = None
 
 
 class ModelAttempt:
     def __init__(
         self,
-        client: aiohttp.ClientSession,
+        worker: Worker,
         exchange: Exchange,
         caller: Caller,
         parsed: Parsed,
         route: Route,
         target: Target,
     ) -> None:
-        self._client, self._exchange, self._caller, self._parsed = client, exchange, caller, parsed
+        self._worker, self._exchange, self._caller, self._parsed = worker, exchange, caller, parsed
         self._route, self._backend = route, target.backend
         self._model = target.model or parsed.request.model
         self._relay: Relay | None = None
@@ -81,9 +85,11 @@ class ModelAttempt:
         url, credentials = parsed.dialect.endpoint(self._backend)
         headers = headers_for_upstream(exchange.raw_headers, self._caller.key)
         headers += (("Content-Type", "application/json"), *credentials.items())
-        relay = self._relay = Relay(exchange, parsed.dialect, parsed.request, scrubber_for(self._backend))
+        relay = self._relay = Relay(
+            exchange, parsed.dialect, parsed.request, scrubber_for(self._backend), self._caller
+        )
         try:
-            async with self._client.post(
+            async with self._worker.client_for(self._backend).post(
                 _parse_url(url), data=self._body, headers=headers, allow_redirects=False
             ) as response:
                 await relay.run(response)
@@ -118,7 +124,8 @@ class ModelAttempt:
 
     def _failure(self, outcome: Outcome, refusal: Refusal) -> Ending:
         result = self._result(outcome, Failure(refusal.code.value, refusal.message))
-        return Ending(result, partial(_raise, refusal), may_fall_back=not self._exchange.started)
+        is_upstream_fault = refusal.code.status >= 500 or refusal.code is Code.ADDRESS_NOT_ALLOWED
+        return Ending(result, partial(_raise, refusal), is_upstream_fault and not self._exchange.started)
 
     def _result(self, outcome: Outcome, error: Failure | None = None) -> Result:
         event = CallFinished(*UNLINKED, self._started.call, self._started.attempt, outcome, None, error=error)
@@ -127,10 +134,13 @@ class ModelAttempt:
             return Result(event)
         reply = relay.reply()
         event.status, event.changes = relay.status, sorted(relay.changes)
+        event.findings = relay.findings
         event.reply_model = reply.model and redact_name(self._parsed.scanner, reply.model)
         event.duration_ms = round((time.monotonic() - relay.sent_at) * 1000)
         event.stop_reasons = [stop.value for stop in reply.stops]
         event.native_stop_reasons = reply.native_stops
+        if outcome is Outcome.COMPLETED and self._parsed.on_reply:
+            self._parsed.on_reply(reply)
         # Providers do not bill a request that they turned down, unless they say so.
         if outcome is not Outcome.FAILED or reply.tokens:
             self._charge(event, reply, relay)

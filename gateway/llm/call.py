@@ -6,13 +6,16 @@ from typing import Any
 from gateway.http import body as bodies
 from gateway.http.exchange import Exchange
 from gateway.identity.callers import Caller
-from gateway.journal.content import Piece, redacted_pieces, scanner_for
+from gateway.journal.content import Piece, redacted_pieces
 from gateway.llm.attempt import ModelAttempt, Parsed
 from gateway.llm.codec import Dialect
+from gateway.llm.screening import screen_request
 from gateway.llm.view import Request
 from gateway.pipeline import Decision
 from gateway.policy.decide import choose_route
 from gateway.policy.detectors import CredentialScanner
+from gateway.policy.findings import Findings
+from gateway.policy.guardrails import storage_scanner
 from gateway.refusals import Refusal
 from gateway.worker import Worker
 
@@ -25,6 +28,7 @@ ONE_SHOT_MESSAGES_APART = 8
 class ModelCall:
     kind = "model"
     model: str | None = None
+    findings: Findings
 
     def __init__(self, worker: Worker, exchange: Exchange, dialect: Dialect) -> None:
         self._worker, self._exchange, self._dialect = worker, exchange, dialect
@@ -49,7 +53,7 @@ class ModelCall:
         return Decision(
             [
                 ModelAttempt(
-                    self._worker.client_for(target.backend),
+                    self._worker,
                     self._exchange,
                     caller,
                     self._parsed,
@@ -64,9 +68,11 @@ class ModelCall:
         body, document, changes = bodies.decode_json(body, encoding)
         request = self._dialect.read_request(document, len(body))
         self.model = request.model
-        scanner = scanner_for(caller.snapshot.backend_keys)
+        body, request, masks = screen_request(caller, self._dialect, body, request, self.findings)
+        changes += masks
+        scanner = storage_scanner(caller)
         # Only a named session resends its history.
-        scope = b"%d %d " % (caller.principal.key_id, caller.snapshot.version) if session else b""
+        scope = b"%d %d " % (caller.principal.agent_id, caller.snapshot.version) if session else b""
         return Parsed(self._dialect, body, changes, request, *_pieces(request, scanner, scope), scanner)
 
 

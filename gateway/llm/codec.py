@@ -25,6 +25,9 @@ class Verdict(Enum):
 class StreamReader(Protocol):
     # Some text, reasoning or tool call has arrived.
     has_output: bool
+    # Grows by at least a byte for each byte of output.
+    size: int
+    output_frames: int
 
     @property
     def finished(self) -> bool:
@@ -59,7 +62,7 @@ class Dialect(Protocol):
         """The URL to call, and the headers that carry the backend's key."""
 
     def upstream_body(
-        self, body: bytes, request: Request, backend: Backend, model: str
+        self, body: bytes, request: Request, backend: Backend, model: str, output_limit: int | None = None
     ) -> tuple[bytes, list[str]]:
         """The bytes to send, and the name of each change made to the caller's."""
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from hashlib import sha256
 from typing import Any
@@ -13,9 +14,11 @@ from gateway.http.crossing import Scrubber
 from gateway.http.exchange import JSON_TYPE, Exchange, Header
 from gateway.http.json_limits import has_more_values_than, is_nested_deeper_than
 from gateway.http.sse import MAX_FRAME_BYTES, Frame, FrameTooLarge, SseParser
+from gateway.identity.callers import Caller
 from gateway.llm import limits
 from gateway.llm.codec import Dialect, StreamReader, Verdict
 from gateway.llm.view import Reply, Request
+from gateway.policy.findings import Findings
 from gateway.refusals import Code, Refusal
 
 # Keep-alives are held this long, so that an early failure can still be a real HTTP error.
@@ -29,6 +32,10 @@ _TEXT_TYPE = (b"content-type", b"text/plain; charset=utf-8")
 _UPSTREAM_ERROR_HEADER = (b"x-countersign-error", Code.UPSTREAM_ERROR.encode())
 
 
+# Looks at a stream that has grown, and gives the size at which to look again. It may raise a Refusal.
+Meter = Callable[[StreamReader], Awaitable[int]]
+
+
 class UpstreamError(Exception):
     """The upstream's own error, which the client gets as it was sent."""
 
@@ -39,8 +46,19 @@ class UpstreamError(Exception):
 
 
 class Relay:
-    def __init__(self, exchange: Exchange, dialect: Dialect, request: Request, scrubber: Scrubber) -> None:
+    def __init__(
+        self,
+        exchange: Exchange,
+        dialect: Dialect,
+        request: Request,
+        scrubber: Scrubber,
+        caller: Caller,
+        meter: Meter | None = None,
+    ) -> None:
         self._exchange, self._dialect, self._request, self._scrubber = exchange, dialect, request, scrubber
+        self._meter, self._meter_at = meter, 0
+        # What policies made of the reply.
+        self.findings = Findings()
         self.sent_at = time.monotonic()
         self.status: int | None = None
         self.received = sha256()
@@ -174,6 +192,8 @@ class Relay:
                         Code.UPSTREAM_REPLY_TOO_LARGE, "The upstream sent a stream that does not end."
                     )
                 ended = await self._relay_frames(reader, frames)
+                if self._meter and reader.size > self._meter_at and not reader.finished:
+                    self._meter_at = await self._meter(reader)
                 if size - turn_began_at >= _TURN_BYTES:
                     turn_began_at = size
                     await asyncio.sleep(0)

@@ -25,6 +25,22 @@ class StopReason(StrEnum):
     IDLE = "idle"
     ONE_SHOT = "one_shot"
     CORRECTION = "correction"
+    LOOP = "loop"
+
+
+class Action(StrEnum):
+    """What a policy did to a call, or would have done if it were enforced."""
+
+    REFUSED = "refused"
+    MASKED = "masked"
+    CORRECTED = "corrected"
+    LIMITED = "limited"
+    WOULD_REFUSE = "would_have_refused"
+    WOULD_MASK = "would_have_masked"
+    WOULD_CORRECT = "would_have_corrected"
+
+    def of(self, enforced: bool) -> "Action":
+        return self if enforced else Action(f"would_have_{self}")
 
 
 class Usage(msgspec.Struct, frozen=True, gc=False):
@@ -62,6 +78,28 @@ class Failure(msgspec.Struct, frozen=True, gc=False):
     message: str
 
 
+class Finding(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    policy: str
+    kind: str
+    action: Action
+    reason: str
+    tool: str | None = None
+
+
+class Token(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """The token that a call was made with."""
+
+    id: str
+    issuer: str
+    instance: str | None = None
+    # Those who act for the subject, the present one first.
+    actors: tuple[str, ...] = ()
+
+
+# Amounts by the name of their ledger.
+Amounts = dict[str, int]
+
+
 class Link(msgspec.Struct, gc=False):
     """What every event has."""
 
@@ -84,6 +122,7 @@ class SessionOpened(_Event, tag="session.opened"):
     agent: str
     name: str | None = None
     previous: str | None = None
+    subject: str | None = None
     content: ContentRefs | None = None
 
 
@@ -93,7 +132,7 @@ class CallStarted(_Event, tag="call.started"):
     call: str
     attempt: int
     config_version: int
-    key: int
+    key: int | None
     kind: str
     dialect: str
     model: str
@@ -104,6 +143,11 @@ class CallStarted(_Event, tag="call.started"):
     hold: Usage
     sent: str
     changes: list[str] = []
+    token: Token | None = None
+    findings: list[Finding] = []
+    holds: Amounts | None = None
+    charges: Amounts | None = None
+    output_limit: int | None = None
     prefix: Prefix | None = None
     content: ContentRefs | None = None
 
@@ -124,6 +168,8 @@ class CallFinished(_Event, tag="call.finished"):
     error: Failure | None = None
     received: str | None = None
     changes: list[str] = []
+    findings: list[Finding] = []
+    charges: Amounts | None = None
     content: ContentRefs | None = None
 
 
@@ -133,21 +179,59 @@ class CallCorrected(CallFinished, tag="call.corrected", kw_only=True):
     corrects_session: str
 
 
+class HoldRaised(_Event, tag="hold.raised"):
+    """A stream ran past its hold, and its budgets had room for this one."""
+
+    call: str
+    attempt: int
+    hold: Usage
+    holds: Amounts
+
+
 class CallRefused(_Event, tag="call.refused"):
     call: str
     config_version: int
-    key: int
+    key: int | None
     kind: str
     status: int
     error: Failure
     model: str | None = None
+    token: Token | None = None
+    findings: list[Finding] = []
+
+
+class ToolChecked(_Event, tag="tool.checked"):
+    """A verdict on a tool that the agent runs itself: one that it asked about, or that a model proposed."""
+
+    call: str
+    config_version: int
+    key: int | None
+    tool: str
+    # Why it was refused. None if it was allowed.
+    error: Failure | None = None
+    proposed: bool = False
+    token: Token | None = None
+    findings: list[Finding] = []
+    # The values that policies tested, such as a payout's amount, by name.
+    values: dict[str, str] | None = None
+    charges: Amounts | None = None
+    content: ContentRefs | None = None
 
 
 class SessionClosed(_Event, tag="session.closed"):
     stop_reason: str
 
 
-Event = SessionOpened | CallStarted | CallFinished | CallCorrected | CallRefused | SessionClosed
+Event = (
+    SessionOpened
+    | CallStarted
+    | HoldRaised
+    | CallFinished
+    | CallCorrected
+    | CallRefused
+    | ToolChecked
+    | SessionClosed
+)
 
 encode_event = msgspec.json.Encoder().encode
 _decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(Event)

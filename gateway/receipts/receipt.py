@@ -10,6 +10,7 @@ from gateway.receipts.events import (
     Outcome,
     SessionClosed,
     SessionOpened,
+    ToolChecked,
     Usage,
 )
 
@@ -27,7 +28,7 @@ class ToolCalls(msgspec.Struct, gc=False):
     blocked: int
 
 
-class Payload(msgspec.Struct, gc=False):
+class Payload(msgspec.Struct, gc=False, omit_defaults=True):
     version: int
     id: str
     tenant: str
@@ -44,6 +45,8 @@ class Payload(msgspec.Struct, gc=False):
     usage: Usage
     complete: bool
     stop_reason: str
+    subject: str | None = None
+    instances: tuple[str, ...] = ()
 
 
 class Totals(msgspec.Struct, gc=False):
@@ -78,11 +81,13 @@ class Totals(msgspec.Struct, gc=False):
 class Tally:
     """Reads a session's events in order. The signer and the verifier both get the payload from here."""
 
-    __slots__ = ("_opened", "_totals", "_unfinished")
+    __slots__ = ("_instances", "_opened", "_tool_calls", "_totals", "_unfinished")
 
     def __init__(self, opened: SessionOpened) -> None:
         self._opened = opened
         self._totals = Totals()
+        self._tool_calls = ToolCalls(0, 0)
+        self._instances: set[str] = set()
         self._unfinished: set[tuple[str, int]] = set()
 
     def add(self, event: Event) -> None:
@@ -91,6 +96,11 @@ class Tally:
             self._unfinished.add((event.call, event.attempt))
         elif type(event) is CallFinished:
             self._unfinished.discard((event.call, event.attempt))
+        elif type(event) is ToolChecked:
+            self._tool_calls.allowed += event.error is None
+            self._tool_calls.blocked += event.error is not None
+        if (token := getattr(event, "token", None)) and token.instance:
+            self._instances.add(token.instance)
 
     def payload(self, closed: SessionClosed, head: str) -> Payload:
         opened, totals = self._opened, self._totals
@@ -107,8 +117,7 @@ class Tally:
             chain=Chain(closed.seq + 1, head),
             model_calls=totals.model_calls,
             refused_calls=totals.refused_calls,
-            # No version 1 event so far records a tool call.
-            tool_calls=ToolCalls(0, 0),
+            tool_calls=self._tool_calls,
             usage=Usage(
                 totals.input_tokens,
                 totals.cached_input_tokens,
@@ -120,4 +129,6 @@ class Tally:
             ),
             complete=not (totals.uncertain or self._unfinished),
             stop_reason=closed.stop_reason,
+            subject=opened.subject,
+            instances=tuple(sorted(self._instances)),
         )

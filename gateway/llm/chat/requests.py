@@ -15,6 +15,8 @@ from tenants.snapshot import Backend
 
 # These report stream usage unasked, and refuse the option that asks for it.
 _HOSTS_WITHOUT_STREAM_OPTIONS = {"api.mistral.ai"}
+_HOSTS_WITH_COMPLETION_LIMIT = (".api.openai.com", ".openai.azure.com")
+_LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
 _ATTACHMENT_FIELDS = {"image_url": "url", "input_audio": "data", "file": "file_data", "video_url": "url"}
 
 _split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -55,12 +57,18 @@ def wants_stream_usage(request: Request) -> bool:
     return (request.parameters.get("stream_options") or {}).get("include_usage") is True
 
 
-def upstream_body(body: bytes, request: Request, backend: Backend, model: str) -> tuple[bytes, list[str]]:
+def upstream_body(
+    body: bytes, request: Request, backend: Backend, model: str, output_limit: int | None = None
+) -> tuple[bytes, list[str]]:
     replaced: dict[str, Any] = {}
     changes = []
     if model != request.model:
         replaced["model"] = model
         changes.append("model")
+    if output_limit is not None:
+        for name in _limit_fields(request, backend):
+            replaced[name] = output_limit
+            changes.append(name)
     if request.stream and not wants_stream_usage(request) and _takes_stream_options(backend.url):
         replaced["stream_options"] = (request.parameters.get("stream_options") or {}) | {
             "include_usage": True
@@ -68,6 +76,13 @@ def upstream_body(body: bytes, request: Request, backend: Backend, model: str) -
         changes.append("stream_options.include_usage")
     # Every other field keeps its bytes.
     return (_encode(_split_fields(body) | replaced) if replaced else body), changes
+
+
+def _limit_fields(request: Request, backend: Backend) -> list[str]:
+    given = [name for name in _LIMIT_FIELDS if request.parameters.get(name) is not None]
+    # OpenAI's reasoning models refuse the older name, and many other servers ignore the newer one.
+    takes_newer = f".{urlsplit(backend.url).hostname}".endswith(_HOSTS_WITH_COMPLETION_LIMIT)
+    return given or ["max_completion_tokens" if takes_newer else "max_tokens"]
 
 
 @lru_cache(maxsize=4096)

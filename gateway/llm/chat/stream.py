@@ -34,7 +34,7 @@ class ChatStreamReader:
         self._envelope: dict[str, Any] = {}
         self._choices: dict[int, _Choice] = {}
         self._ended_choices = 0
-        self._size = 0
+        self.size = self.output_frames = 0
         self._tool_calls = 0
         self._blank_finish = False
         self._done = False
@@ -90,7 +90,7 @@ class ChatStreamReader:
             return False
         if type(parts) is not Parts or type(text) is not str or fields.get("finish_reason") is not None:
             return False
-        size = self._size + len(text) + PART_BYTES
+        size = self.size + len(text) + PART_BYTES
         if (
             self._ended_choices
             or self._blank_finish
@@ -101,21 +101,23 @@ class ChatStreamReader:
         ):
             return False
         parts.append(text)
-        self._size = size
+        self.size = size
+        self.output_frames += 1
         return True
 
     def _read_chunk(self, chunk: dict[str, Any]) -> Verdict:
-        was_finished, size_before = self.finished, self._size
+        was_finished, size_before = self.finished, self.size
         if not self._choices or chunk.get("usage"):
             self._envelope |= {name: chunk[name] for name in (*_ENVELOPE_FIELDS, "usage") if chunk.get(name)}
         choices = as_objects(chunk.get("choices"))
         for choice in choices:
             self._read_choice(choice)
-        if self._size > MAX_REPLY_BYTES:
+        self.output_frames += self.size > size_before
+        if self.size > MAX_REPLY_BYTES:
             raise _too_large("a reply over 32 MiB")
         if error_status(chunk):
             return Verdict.ERROR
-        only_trails = was_finished and self._size == size_before
+        only_trails = was_finished and self.size == size_before
         if self._hide_usage and chunk.get("usage") and (only_trails or not choices):
             return Verdict.HIDE
         if only_trails:
@@ -134,7 +136,7 @@ class ChatStreamReader:
             merge(self._tool_call(choice, call), call) for call in as_objects(delta.pop("tool_calls", None))
         )
         added += merge(choice.message, delta)
-        self._size += added
+        self.size += added
         self.has_output |= bool(choice.calls or choice.message.keys() - {"role"})
         reason = fields.get("finish_reason")
         self._blank_finish = reason == "" or (self._blank_finish and not added)

@@ -1,0 +1,3 @@
+from typing import Any
+
+VIEWSETS: dict[str, Any] = {}

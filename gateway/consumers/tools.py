@@ -1,0 +1,5 @@
+from gateway.consumers.agent import AgentConsumer
+
+
+class CheckConsumer(AgentConsumer):
+    pass

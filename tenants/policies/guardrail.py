@@ -1,0 +1,19 @@
+"""The spec of the policy that looks at content."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from tenants.policies.base import Label, Spec
+
+Detector = Literal["credentials", "email", "phone", "card", "iban", "us_ssn"]
+Place = Literal["prompts", "replies", "arguments", "results"]
+
+
+class Guardrail(Spec, frozen=True, kw_only=True):
+    """Blocks or masks credentials, personal data and patterns of your own."""
+
+    action: Annotated[Literal["block", "mask"], Meta(description="What happens to a match.")] = "block"
+    detectors: Annotated[list[Detector], Meta(description="Built-in detectors.")] = []
+    patterns: Annotated[dict[Label, str], Meta(description="Your own RE2 patterns, by name.")] = {}
+    where: Annotated[list[Place] | None, Meta(description="Where to look. Default: everywhere.")] = None
