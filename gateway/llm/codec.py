@@ -44,6 +44,9 @@ class Dialect(Protocol):
 
     def read_request(self, document: dict[str, Any], size: int) -> Request: ...
 
+    def with_note(self, body: bytes, request: Request, text: str) -> tuple[bytes, Request]:
+        """The request with one more message at its end, from the gateway to the model."""
+
     def read_message(self, message: Any) -> Message: ...
 
     def read_reply(self, document: Any) -> Reply: ...

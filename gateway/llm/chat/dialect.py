@@ -18,6 +18,7 @@ class ChatDialect:
     name = "openai-chat"
 
     read_request = staticmethod(requests.read_request)
+    with_note = staticmethod(requests.with_note)
     upstream_body = staticmethod(requests.upstream_body)
     read_message = staticmethod(replies.read_message)
     read_reply = staticmethod(replies.read_reply)

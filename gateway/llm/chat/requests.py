@@ -57,6 +57,18 @@ def wants_stream_usage(request: Request) -> bool:
     return (request.parameters.get("stream_options") or {}).get("include_usage") is True
 
 
+def with_note(body: bytes, request: Request, text: str) -> tuple[bytes, Request]:
+    # Many chat templates refuse a system message anywhere but first.
+    note = {"role": "user", "content": text}
+    fields, added = _split_fields(body), _encode(note)
+    fields["messages"] = msgspec.Raw(b"%b,%b]" % (memoryview(fields["messages"])[:-1], added))
+    return _encode(fields), msgspec.structs.replace(
+        request,
+        messages=[*request.messages, note],
+        estimated_input_tokens=request.estimated_input_tokens + estimates.input_tokens(len(added), 0),
+    )
+
+
 def upstream_body(
     body: bytes, request: Request, backend: Backend, model: str, output_limit: int | None = None
 ) -> tuple[bytes, list[str]]:

@@ -195,3 +195,15 @@ def test_a_cut_call_allows_for_hidden_reasoning_within_its_hold():
 def test_a_provider_that_refuses_stream_options_is_not_sent_them():
     backend = Backend("mistral", "openai-chat", "https://api.mistral.ai/v1", "", False)
     assert CHAT.upstream_body(b"{}", request_of(stream=True), backend, "m") == (b"{}", [])
+
+
+def test_a_note_follows_the_history_and_leaves_its_bytes_alone():
+    history = rb'[ {"role": "tool",  "content": "caf\u00e9", "n": 1.50} '
+    body = b'{"model": "m", "messages": %b] , "seed": 1e2}' % history
+    request = CHAT.read_request(json.loads(body), len(body))
+    noted, view = CHAT.with_note(body, request, 'Try "another" way.')
+    assert history in noted
+    assert b"1e2" in noted
+    assert json.loads(noted)["messages"] == view.messages
+    assert view.messages == [*request.messages, {"role": "user", "content": 'Try "another" way.'}]
+    assert view.estimated_input_tokens > request.estimated_input_tokens
