@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from tenants.policies.base import Label, Moment, Patterns, Spec
+from tenants.policies.schemas import compile_schema
 
 Proposed = Annotated[
     bool, Meta(description="Also judge the tool calls that a model proposes for the agent to run itself.")
@@ -16,6 +17,10 @@ class Models(Spec, frozen=True, kw_only=True):
 
     allow: Annotated[Patterns | None, Meta(description="If set, only these.")] = None
     deny: Annotated[Patterns, Meta(description="Never these.")] = []
+
+    def __post_init__(self) -> None:
+        if self.allow is None and not self.deny:
+            raise ValueError("set allow, deny or both")
 
 
 class Tools(Models, frozen=True, kw_only=True):
@@ -31,14 +36,31 @@ class Arguments(Spec, frozen=True, kw_only=True):
     schema: Annotated[dict[str, Any], Meta(description="A JSON Schema, with no remote references.")]
     proposed: Proposed = False
 
+    def __post_init__(self) -> None:
+        if not self.tools:
+            raise ValueError("name at least one tool")
+        compile_schema(self.schema)
+
 
 class Mission(Spec, frozen=True, kw_only=True):
     """Allows tools by what they are for, until it expires."""
 
-    intents: Annotated[dict[Label, Patterns], Meta(description="Each intent, with the tools that serve it.")]
-    allow: Annotated[list[Label], Meta(description="The intents that this mission allows.")]
+    intents: Annotated[
+        dict[Label, Patterns], Meta(max_length=100, description="Each intent, with the tools that serve it.")
+    ]
+    allow: Annotated[list[Label], Meta(max_length=100, description="The intents that this mission allows.")]
     expires_at: Annotated[Moment | None, Meta(description="From then on it allows nothing.")] = None
     proposed: Proposed = False
+
+    def __post_init__(self) -> None:
+        if not self.intents:
+            raise ValueError("name at least one intent, with its tools")
+        for intent, tools in self.intents.items():
+            if not tools:
+                raise ValueError(f'the intent "{intent}" has no tools')
+        for intent in self.allow:
+            if intent not in self.intents:
+                raise ValueError(f'allow names "{intent}", which is not one of the intents')
 
 
 class Loop(Spec, frozen=True, kw_only=True):
