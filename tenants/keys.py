@@ -2,7 +2,11 @@
 
 import hashlib
 import secrets
+from collections.abc import Collection
 from enum import StrEnum
+from functools import lru_cache
+
+from tenants.patterns import Wildcard
 
 AGENT_KEY_PREFIX = "csa_"
 REST_KEY_PREFIX = "csr_"
@@ -17,6 +21,30 @@ class Scope(StrEnum):
 
 
 DEFAULT_SCOPES = (Scope.CHAT, Scope.TOOLS, Scope.CLOSE, Scope.PROMOTE)
+MAX_SCOPES = 64
+MAX_SCOPE_LENGTH = 256
+
+_wildcard = lru_cache(maxsize=4096)(Wildcard)
+
+
+def is_scope(text: str) -> bool:
+    """A named scope, a tool's, or a pattern that matches some of those."""
+    if len(text) > MAX_SCOPE_LENGTH or not all("!" <= character <= "~" for character in text):
+        return False
+    return (text.startswith("tool:") and text != "tool:") or any(grants([text], scope) for scope in Scope)
+
+
+def grants(scopes: Collection[str], wanted: str) -> bool:
+    """`wanted` may be a pattern: only a * matches its *, so whatever it would match is granted too."""
+    return wanted in scopes or any("*" in scope and _wildcard(scope).matches(wanted) for scope in scopes)
+
+
+def common_scopes(first: Collection[str], second: Collection[str]) -> frozenset[str]:
+    """The scopes of each side that the other grants."""
+    return frozenset(
+        [scope for scope in first if grants(second, scope)]
+        + [scope for scope in second if grants(first, scope)]
+    )
 
 
 def new_key(prefix: str) -> str:

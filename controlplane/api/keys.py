@@ -11,7 +11,7 @@ from controlplane.api.base import ConfigViewSet, TenantViewSet
 from controlplane.api.fields import OneOf, StrictSerializer, Text
 from tenants.actions.editing import Edit
 from tenants.actions.keys import create_agent_key, create_rest_key, revoke_key
-from tenants.keys import Scope
+from tenants.keys import MAX_SCOPES
 from tenants.models import AgentKey, Key, RestKey, SigningKey
 from tenants.roles import REST_KEY_ROLES, Permission
 
@@ -26,7 +26,7 @@ class AgentKeySerializer(KeySerializer):
     agent = Text()
     subject = Text(required=False, allow_blank=True, help_text="Whom calls with this key are made for.")
     scopes = serializers.ListField(
-        child=OneOf([scope.value for scope in Scope]), required=False, max_length=64
+        child=Text(), required=False, max_length=MAX_SCOPES, help_text="A * matches any run of characters."
     )
 
 

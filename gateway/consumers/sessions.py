@@ -49,7 +49,7 @@ class BundleConsumer(AgentConsumer):
         await threads.run(_receipt_once_closed, session, caller.snapshot.keys)
         await exchange.start(200, [JSON_TYPE])
         with exchange.until_client_leaves():
-            async for chunk in stream_bundle(session, content=Scope.CONTENT in caller.principal.scopes):
+            async for chunk in stream_bundle(session, content=caller.may(Scope.CONTENT)):
                 await exchange.write(chunk)
         await exchange.finish()
 

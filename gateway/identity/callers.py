@@ -9,7 +9,7 @@ from gateway.identity.snapshots import Snapshots
 from gateway.journal.ids import NO_SESSION
 from gateway.receipts.events import Token
 from gateway.refusals import Code, Refusal
-from tenants.keys import key_hash
+from tenants.keys import grants, key_hash
 from tenants.policies.selection import Rules
 from tenants.snapshot import Principal, Snapshot
 
@@ -33,9 +33,13 @@ class Caller(msgspec.Struct, frozen=True):
     def rules(self) -> Rules:
         return self.snapshot.policies.for_agent(self.principal.agent)
 
+    def may(self, scope: str) -> bool:
+        return grants(self.principal.scopes, scope)
+
     def require(self, scope: str) -> None:
-        if scope not in self.principal.scopes:
-            raise Refusal(Code.INSUFFICIENT_SCOPE, f"This key lacks the {scope} scope.")
+        if not self.may(scope):
+            credential = "token" if self.token else "key"
+            raise Refusal(Code.INSUFFICIENT_SCOPE, f"This {credential} lacks the {scope} scope.")
 
 
 async def authenticate(

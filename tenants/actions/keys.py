@@ -18,10 +18,7 @@ def create_agent_key(
     if owner is None:
         hint = suggestion(agent, agents.values_list("name", flat=True))
         raise ValidationError({"agent": f'There is no agent "{agent}". {hint}'})
-    wanted = {str(scope) for scope in scopes}
-    for scope in wanted - set(keys.Scope):
-        raise ValidationError({"scopes": f'There is no scope "{scope}". {suggestion(scope, keys.Scope)}'})
-    key = AgentKey(tenant=edit.tenant, agent=owner, subject=subject, scopes=sorted(wanted))
+    key = AgentKey(tenant=edit.tenant, agent=owner, subject=subject, scopes=checked_scopes(scopes))
     return key, _issue(edit, key, keys.AGENT_KEY_PREFIX)
 
 
@@ -47,6 +44,17 @@ def revoke_keys_that_outrank(edit: Edit, creator_id: int) -> None:
     for key in RestKey.active(edit.tenant).filter(created_by=creator_id):
         if not GRANTS[key.role] <= permissions:
             edit.remove(key)
+
+
+def checked_scopes(scopes: Iterable[str]) -> list[str]:
+    wanted = sorted({str(scope) for scope in scopes})
+    if len(wanted) > keys.MAX_SCOPES:
+        raise ValidationError({"scopes": f"Give at most {keys.MAX_SCOPES} scopes. A * can stand for many."})
+    for scope in wanted:
+        if not keys.is_scope(scope):
+            hint = suggestion(scope[:100], keys.Scope)
+            raise ValidationError({"scopes": f'There is no scope "{scope[:100]}". {hint}'})
+    return wanted
 
 
 def _issue(edit: Edit, key: Key, prefix: str) -> str:
