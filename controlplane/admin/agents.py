@@ -30,9 +30,9 @@ class AgentAdmin(ConfigAdmin):
     removal = "The agent is retired and its keys are revoked. Its sessions and receipts stay."
     identity = ("tenant", "name")
     form = AgentForm
-    fields = ("tenant", "name", "backends", "allow_unsigned")
-    list_display = ("name", "tenant", "allow_unsigned", "created_at")
-    search_fields = ("name",)
+    fields = ("tenant", "name", "team", "backends", "allow_unsigned")
+    list_display = ("name", "tenant", "team", "allow_unsigned", "created_at")
+    search_fields = ("name", "team")
 
     def save(self, edit: Edit, form: Form, formsets: list[Any]) -> Agent:
         draft: Agent = form.instance
@@ -41,7 +41,9 @@ class AgentAdmin(ConfigAdmin):
         granted = [
             choices.backend_name(edit, backend, "backends") for backend in form.cleaned_data["backends"]
         ]
-        return save_agent(edit, name=draft.name, backends=granted, allow_unsigned=draft.allow_unsigned)
+        return save_agent(
+            edit, name=draft.name, backends=granted, allow_unsigned=draft.allow_unsigned, team=draft.team
+        )
 
     def remove(self, edit: Edit, obj: Agent) -> None:
         retire_agent(edit, obj)

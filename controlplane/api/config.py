@@ -105,6 +105,9 @@ class AgentSerializer(StrictSerializer):
         required=False, max_length=MAX_GRANTS, help_text="The tool backends that it may use."
     )
     allow_unsigned = Flag(required=False)
+    team = Text(
+        required=False, allow_blank=True, help_text="Agents of a team share the limits that are per team."
+    )
     created_at = serializers.DateTimeField(read_only=True)
 
 

@@ -1,6 +1,7 @@
 """The one shape of every REST error. docs/rest-api.md lists the codes."""
 
 import logging
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -73,7 +74,7 @@ def _from_action(exception: django.ValidationError) -> ApiError:
     errors = exception.update_error_dict({})
     # A price is one object here, and four columns to the actions.
     fields = {
-        field.replace("price_", "price."): django.ValidationError(found).messages
+        re.sub("^price_", "price.", field): django.ValidationError(found).messages
         for field, found in errors.items()
     }
     if any(error.code == ALREADY_EXISTS for found in errors.values() for error in found):
@@ -82,7 +83,8 @@ def _from_action(exception: django.ValidationError) -> ApiError:
 
 
 def _invalid(fields: dict[str, list[str]]) -> ApiError:
-    message = " ".join(f"{field}: {' '.join(messages)}" for field, messages in fields.items())
+    general = fields.pop(django.NON_FIELD_ERRORS, [])
+    message = " ".join([*general, *(f"{field}: {' '.join(messages)}" for field, messages in fields.items())])
     return ApiError(400, "invalid_request", message, fields)
 
 

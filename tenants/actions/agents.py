@@ -13,11 +13,13 @@ from tenants.models import TOOL_KINDS, Agent, AgentKey, Backend
 CHUNK_SIZE = 2000
 
 
-def save_agent(edit: Edit, *, name: str, backends: Iterable[str] = (), allow_unsigned: bool = False) -> Agent:
+def save_agent(
+    edit: Edit, *, name: str, backends: Iterable[str] = (), allow_unsigned: bool = False, team: str = ""
+) -> Agent:
     """Create or replace the agent of this name. `backends` names the tool backends that it may use."""
     namesakes = Agent.active(edit.tenant).filter(name=name)
     batch = AgentBatch(edit, {agent.name: agent for agent in namesakes})
-    batch.add(name=name, backends=backends, allow_unsigned=allow_unsigned)
+    batch.add(name=name, backends=backends, allow_unsigned=allow_unsigned, team=team)
     batch.save()
     return namesakes.get()
 
@@ -40,13 +42,17 @@ class AgentBatch:
         self._tool_backend = cache(partial(_tool_backend, edit))
         self._drafts: list[_Draft] = []
 
-    def add(self, *, name: str, backends: Iterable[str], allow_unsigned: bool) -> None:
+    def add(self, *, name: str, backends: Iterable[str], allow_unsigned: bool, team: str) -> None:
         granted = sorted(set(backends))
         agent = self._stored.get(name) or Agent(tenant=self._edit.tenant, name=name)
         before = agent.describe() if agent.pk else None
-        if before == {"name": name, "backends": granted, "allow_unsigned": allow_unsigned}:
+        if before and (before["backends"], agent.allow_unsigned, agent.team) == (
+            granted,
+            allow_unsigned,
+            team,
+        ):
             return
-        agent.allow_unsigned = allow_unsigned
+        agent.allow_unsigned, agent.team = allow_unsigned, team
         validate(agent)
         self._drafts.append(_Draft(agent, list(map(self._tool_backend, granted)), before))
 
@@ -59,7 +65,7 @@ class AgentBatch:
     def _write(self, drafts: list[_Draft]) -> None:
         grant = Agent.backends.through
         replaced = [draft.agent for draft in drafts if draft.before]
-        Agent.unscoped.bulk_update(replaced, ["allow_unsigned"])
+        Agent.unscoped.bulk_update(replaced, ["allow_unsigned", "team"])
         Agent.unscoped.bulk_create(draft.agent for draft in drafts if not draft.before)
         grant.objects.filter(agent__in=replaced).delete()
         grant.objects.bulk_create(

@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 
 from tenants import validators
 from tenants.actions.editing import Edit, suggestion, validate
-from tenants.models import SERVED_MODEL_KINDS, TOOL_KINDS, Backend, BackendKind
+from tenants.models import SERVED_MODEL_KINDS, TOOL_KINDS, Backend, BackendKind, Policy
 
 
 def save_backend(
@@ -36,6 +36,7 @@ def save_backend(
             _refuse_if_routed(backend, "kind")
         if kind not in TOOL_KINDS:
             _refuse_if_granted(backend, "kind")
+        _refuse_if_asked(backend, "kind")
     backend.save()
     edit.saved(backend, before, secret_changed=secret_changed)
     return backend
@@ -44,6 +45,7 @@ def save_backend(
 def retire_backend(edit: Edit, backend: Backend) -> None:
     _refuse_if_routed(backend, "name")
     _refuse_if_granted(backend, "name")
+    _refuse_if_asked(backend, "name")
     edit.remove(backend)
     Backend.of(edit.tenant).filter(pk=backend.pk).update(sealed_api_key=None)
 
@@ -85,3 +87,12 @@ def _refuse_if_granted(backend: Backend, field: str) -> None:
         raise ValidationError(
             {field: f'The agent "{agent}" is granted "{backend}". Change that agent first.'}
         )
+
+
+def _refuse_if_asked(backend: Backend, field: str) -> None:
+    # Compared here, since SQLite's JSON lookups take a name such as 123 for a number.
+    for policy in Policy.active(backend.tenant_id).filter(kind="authzen"):
+        if policy.spec["backend"] == backend.name:
+            raise ValidationError(
+                {field: f'The policy "{policy}" asks "{backend}". Change that policy first.'}
+            )

@@ -1,11 +1,29 @@
 """Policies: the limits and rules that bind a tenant's agents."""
 
+import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tenants.actions.editing import Edit, validate
-from tenants.models import Policy
-from tenants.policies.kinds import read_spec, spec_fields
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+
+from tenants.actions.backends import find_backend
+from tenants.actions.editing import Edit, suggestion, validate
+from tenants.models import BackendKind, Policy
+from tenants.policies.base import Spec
+from tenants.policies.kinds import KINDS, spec_fields
+from tenants.policies.reading import read_written
+from tenants.policies.rules import Authzen
+
+# What a policy of any kind has, beside its spec's fields.
+COMMON_FIELDS = ("name", "kind", "mode", "agents")
+MAX_POLICIES = 1000
+MAX_AGENT_PATTERNS = 1000
+# Every worker reads all of a tenant's policies again after each change.
+MAX_TOTAL_MEBIBYTES = 1
+TOO_MANY = f"A tenant may have at most {MAX_POLICIES:,} policies."
+
+_AGENT_PATTERN = re.compile(r"[A-Za-z0-9._*-]{1,64}")
 
 
 def save_policy(
@@ -18,16 +36,91 @@ def save_policy(
     mode: str = Policy.Mode.ENFORCE,
 ) -> Policy:
     """Create or replace the policy of this name. `agents` are names or patterns; none means every agent."""
-    policy = Policy.active(edit.tenant).filter(name=name).first()
-    before = policy.describe() if policy else None
-    policy = policy or Policy(tenant=edit.tenant, name=name)
-    policy.kind, policy.mode, policy.agents = kind, mode, sorted(set(agents))
-    policy.spec = spec_fields(read_spec(kind, spec))
-    validate(policy)
-    policy.save()
-    edit.saved(policy, before)
+    read = read_written(spec_class(kind), spec, beside=COMMON_FIELDS)
+    batch = PolicyBatch(edit, {policy.name: policy for policy in Policy.active(edit.tenant)})
+    policy = batch.save(name=name, kind=kind, spec=read, agents=agents, mode=mode)
+    batch.check_limits()
     return policy
+
+
+class PolicyBatch:
+    """Saves many policies, with no query for one that is unchanged. `stored` holds the active ones."""
+
+    def __init__(self, edit: Edit, stored: Mapping[str, Policy]) -> None:
+        self._edit = edit
+        self._policies = dict(stored)
+
+    def save(self, *, name: str, kind: str, spec: Spec, agents: Iterable[str], mode: str) -> Policy:
+        policy = self._policies.get(name) or Policy(tenant=self._edit.tenant, name=name, kind=kind)
+        refuse_other_kind(policy, kind)
+        if mode not in Policy.Mode.values:
+            raise ValidationError({"mode": f"This is not a choice. {suggestion(mode, Policy.Mode.values)}"})
+        wanted = (mode, _agent_patterns(agents), spec_fields(spec))
+        if policy.pk and _as_json((policy.mode, policy.agents, policy.spec)) == _as_json(wanted):
+            return policy
+        if isinstance(spec, Authzen):
+            _check_decision_point(self._edit, spec.backend)
+        before = _Description(policy.describe()) if policy.pk else None
+        policy.mode, policy.agents, policy.spec = wanted
+        validate(policy)
+        policy.save()
+        self._edit.saved(policy, before)
+        self._policies[name] = policy
+        return policy
+
+    def check_limits(self) -> None:
+        """Call it last, since a later policy may shrink and make room for an earlier one."""
+        if len(self._policies) > MAX_POLICIES:
+            raise ValidationError({NON_FIELD_ERRORS: TOO_MANY})
+        size = sum(len(_as_json((policy.agents, policy.spec))) for policy in self._policies.values())
+        if size > MAX_TOTAL_MEBIBYTES * 1024 * 1024:
+            message = f"A tenant's policies may take at most {MAX_TOTAL_MEBIBYTES} MiB together, as JSON."
+            raise ValidationError({NON_FIELD_ERRORS: message})
 
 
 def retire_policy(edit: Edit, policy: Policy) -> None:
     edit.remove(policy)
+
+
+def spec_class(kind: str) -> type[Spec]:
+    if kind not in KINDS:
+        raise ValidationError({"kind": f"There is no such kind. {suggestion(kind[:100].lower(), KINDS)}"})
+    return KINDS[kind]
+
+
+def refuse_other_kind(policy: Policy, kind: str) -> None:
+    if policy.kind != kind:
+        raise ValidationError(
+            {
+                "kind": f'The policy "{policy}" is of kind {policy.kind}, which cannot change. '
+                "Use another name, or remove that policy first."
+            }
+        )
+
+
+class _Description(dict[str, Any]):
+    """Python takes 1 for true and 0 for false. Between two JSON Schemas, that is a change."""
+
+    def __ne__(self, other: object) -> bool:
+        return _as_json(self) != _as_json(other)
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+def _agent_patterns(agents: Iterable[str]) -> list[str]:
+    patterns = sorted(set(agents))
+    if len(patterns) > MAX_AGENT_PATTERNS:
+        raise ValidationError({"agents": f"Give at most {MAX_AGENT_PATTERNS:,}. A * matches many agents."})
+    if not all(map(_AGENT_PATTERN.fullmatch, patterns)):
+        raise ValidationError({"agents": "Give agents' names, or patterns such as support-*."})
+    return patterns
+
+
+def _check_decision_point(edit: Edit, name: str) -> None:
+    backend = find_backend(edit, name, "backend")
+    if backend.kind != BackendKind.AUTHZEN:
+        raise ValidationError(
+            {"backend": f'The backend "{backend}" is of kind {backend.kind}. Name one of kind authzen.'}
+        )

@@ -4,19 +4,41 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from django.core.exceptions import ValidationError
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import transaction
 
 from tenants.actions.agents import AgentBatch, retire_agent
 from tenants.actions.backends import retire_backend, save_backend
 from tenants.actions.editing import Edit, editing, suggestion
+from tenants.actions.policies import PolicyBatch, retire_policy
 from tenants.actions.routes import retire_route, save_route
 from tenants.actions.tenants import create_tenant
-from tenants.config_file.reading import NOT_A_VARIABLE, AgentEntry, BackendEntry, Config, ModelEntry
+from tenants.config_file.reading import (
+    NOT_A_VARIABLE,
+    AgentEntry,
+    BackendEntry,
+    Config,
+    ModelEntry,
+    PolicyEntry,
+)
 from tenants.config_file.stored import load_stored
 from tenants.config_file.values import Value
-from tenants.models import SERVED_MODEL_KINDS, TOOL_KINDS, Agent, Backend, Change, ModelRoute, Tenant
+from tenants.models import (
+    SERVED_MODEL_KINDS,
+    TOOL_KINDS,
+    Agent,
+    Backend,
+    BackendKind,
+    Change,
+    ModelRoute,
+    Policy,
+    Tenant,
+)
 from tenants.roles import Actor
+
+# The entries that may name a backend.
+User = ModelEntry | AgentEntry | PolicyEntry
+_PURPOSES = (SERVED_MODEL_KINDS, TOOL_KINDS, (BackendKind.AUTHZEN,))
 
 
 @dataclass(frozen=True)
@@ -60,6 +82,8 @@ class _Application:
         self._prune = prune
         self._stored = load_stored(edit.tenant)
         self._agents = AgentBatch(edit, self._stored.agents)
+        kept = {name: row for name, row in self._stored.policies.items() if not self._prunes(row)}
+        self._policies = PolicyBatch(edit, kept)
         self._known_backends = config.backends.names | (set() if prune else set(self._stored.backends))
         # The backends that are as the file wants them.
         self._ready_backends = self._known_backends - config.backends.names
@@ -69,28 +93,37 @@ class _Application:
         agents = [row for name, row in stored.agents.items() if name not in config.agents.names]
         models = [row for name, row in stored.models.items() if name not in config.models.names]
         backends = [row for name, row in stored.backends.items() if name not in config.backends.names]
+        policies = [row for row in stored.policies.values() if self._lacks(row)]
         if not self._prune:
             self._save_entries()
-            unlisted: list[Backend | ModelRoute | Agent] = [*backends, *models, *agents]
+            unlisted: list[Backend | ModelRoute | Agent | Policy] = [*backends, *models, *agents, *policies]
             return [f"{row.noun} {row.name}" for row in unlisted]
+        for policy in policies:
+            retire_policy(self._edit, policy)
         for agent in agents:
             retire_agent(self._edit, agent)
         for model in models:
             retire_route(self._edit, model)
         self._save_entries()
-        # After a mistake, a model or agent that was left as it was may still use one.
+        # After a mistake, an entry that was left as it was may still use one.
         if not config.findings.mistakes:
             for backend in backends:
                 retire_backend(self._edit, backend)
         return []
 
+    def _lacks(self, policy: Policy) -> bool:
+        return policy.name not in self._config.policies.names
+
+    def _prunes(self, policy: Policy) -> bool:
+        return self._prune and self._lacks(policy)
+
     def _save_entries(self) -> None:
-        """Save each model and agent as soon as its backends are ready.
+        """Save each model, agent and policy as soon as its backends are ready.
 
         A backend that changes its purpose goes in a second round, once its old users have let go of it.
         """
         config = self._config
-        users: list[ModelEntry | AgentEntry] = [*config.models.entries, *config.agents.entries]
+        users: list[User] = [*config.models.entries, *config.agents.entries, *config.policies.entries]
         waiting = [entry for entry in users if self._backends_exist(entry)]
         for second_round in (False, True):
             for backend in config.backends.entries:
@@ -98,14 +131,16 @@ class _Application:
                     self._save_backend(backend)
             waiting = [entry for entry in waiting if not self._save_if_ready(entry)]
             self._agents.save()
+        with _placing_refusals(config.source["policies"]):
+            self._policies.check_limits()
 
     def _changes_purpose(self, entry: BackendEntry) -> bool:
         stored = self._stored.backends.get(entry.name)
         return stored is not None and any(
-            stored.kind in kinds and entry.kind not in kinds for kinds in (SERVED_MODEL_KINDS, TOOL_KINDS)
+            stored.kind in kinds and entry.kind not in kinds for kinds in _PURPOSES
         )
 
-    def _backends_exist(self, entry: ModelEntry | AgentEntry) -> bool:
+    def _backends_exist(self, entry: User) -> bool:
         missing = [(name, value) for name, value in entry.references() if name not in self._known_backends]
         for name, value in missing:
             if name in self._stored.backends:
@@ -114,15 +149,22 @@ class _Application:
                 value.mistake(f'There is no backend "{name}". {suggestion(name, self._known_backends)}')
         return not missing
 
-    def _save_if_ready(self, entry: ModelEntry | AgentEntry) -> bool:
+    def _save_if_ready(self, entry: User) -> bool:
         if not all(name in self._ready_backends for name, _ in entry.references()):
             return False
         with _placing_refusals(entry.source):
             if isinstance(entry, ModelEntry):
                 self._save_model(entry)
-            else:
+            elif isinstance(entry, AgentEntry):
                 self._agents.add(
-                    name=entry.name, backends=entry.backends, allow_unsigned=entry.allow_unsigned
+                    name=entry.name,
+                    backends=entry.backends,
+                    allow_unsigned=entry.allow_unsigned,
+                    team=entry.team,
+                )
+            else:
+                self._policies.save(
+                    name=entry.name, kind=entry.kind, spec=entry.spec, agents=entry.agents, mode=entry.mode
                 )
         return True
 
@@ -137,7 +179,7 @@ class _Application:
                 api_key_env=entry.api_key_env,
             )
             self._ready_backends.add(entry.name)
-            if entry.kind not in SERVED_MODEL_KINDS:
+            if entry.kind not in (*SERVED_MODEL_KINDS, BackendKind.AUTHZEN):
                 entry.source["kind"].warn(
                     f"This release stores {entry.kind} backends but serves no calls to them."
                 )
@@ -180,7 +222,9 @@ def _placing_refusals(source: Value) -> Iterator[None]:
     except ValidationError as error:
         for field, messages in error.message_dict.items():
             message = " ".join(messages)
-            if field == "slug":
+            if field == NON_FIELD_ERRORS:
+                source.mistake(message)
+            elif field == "slug":
                 source["tenant"].mistake(message)
             elif field == "api_key":
                 source["api_key_env"].mistake(

@@ -1,12 +1,16 @@
 """Writes a tenant's configuration as a file that applies back with no change."""
 
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 import yaml
 
 from tenants.config_file.stored import Stored, load_stored
-from tenants.models import Tenant
+from tenants.models import Policy, Tenant
+from tenants.policies.kinds import read_spec
+from tenants.policies.scalars import NUMBER
+from tenants.policies.shapes import given_fields
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -14,8 +18,21 @@ class _Dumper(yaml.CSafeDumper):
         text = f"{amount.normalize():f}"
         return self.represent_scalar(f"tag:yaml.org,2002:{'float' if '.' in text else 'int'}", text)
 
+    def represent_moment(self, moment: datetime) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:timestamp", moment.isoformat().replace("+00:00", "Z"))
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        # PyYAML leaves 1e3 and tRUE bare, which inside a JSON Schema would be read back as other types.
+        ambiguous = NUMBER.fullmatch(text) or text.lower() in ("true", "false")
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style="'" if ambiguous else None)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
 
 _Dumper.add_representer(Decimal, _Dumper.represent_amount)
+_Dumper.add_representer(datetime, _Dumper.represent_moment)
+_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def export_config(tenant: Tenant) -> str:
@@ -38,8 +55,19 @@ def export_config(tenant: Tenant) -> str:
             for row in stored.models.values()
         ],
         "agents": [_without_defaults(**row.describe()) for row in stored.agents.values()],
+        "policies": [_policy(row) for row in stored.policies.values()],
     }
-    return yaml.dump(document, Dumper=_Dumper, sort_keys=False)
+    return as_yaml(document)
+
+
+def as_yaml(document: Any) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def _policy(row: Policy) -> dict[str, Any]:
+    mode = row.mode != Policy.Mode.ENFORCE and row.mode
+    common = _without_defaults(name=row.name, kind=row.kind, mode=mode, agents=row.agents)
+    return common | given_fields(read_spec(row.kind, row.spec))
 
 
 def _load_one_version(tenant: Tenant) -> Stored:

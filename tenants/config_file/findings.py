@@ -19,9 +19,12 @@ class Finding:
 
     def render(self, file_name: str) -> str:
         path = f" {self.place.path}:" if self.place.path else ""
-        text = f"{file_name}:{self.place.line}:{self.place.column}:{path} {self.message}"
-        # Messages quote the file, which must not be able to steer the terminal.
-        return "".join(character if character.isprintable() else "?" for character in text)
+        return printable(f"{file_name}:{self.place.line}:{self.place.column}:{path} {self.message}")
+
+
+def printable(text: str) -> str:
+    """For what quotes the file, which must not be able to steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 class InvalidConfig(Exception):

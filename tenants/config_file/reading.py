@@ -6,10 +6,16 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Generic, TypeVar
 
+from tenants.actions.editing import suggestion
+from tenants.actions.policies import COMMON_FIELDS, MAX_POLICIES, TOO_MANY
 from tenants.config_file import yaml_tree
 from tenants.config_file.findings import Findings
 from tenants.config_file.values import Value
-from tenants.models import PRICE_PARTS
+from tenants.models import PRICE_PARTS, Policy
+from tenants.policies.base import Spec
+from tenants.policies.kinds import KINDS
+from tenants.policies.reading import InvalidSpec, read_written
+from tenants.policies.rules import Authzen
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 NOT_A_VARIABLE = (
@@ -48,9 +54,21 @@ class ModelEntry(Entry):
 class AgentEntry(Entry):
     backends: list[str]
     allow_unsigned: bool
+    team: str
 
     def references(self) -> list[tuple[str, Value]]:
         return list(zip(self.backends, self.source["backends"].items(), strict=True))
+
+
+@dataclass(frozen=True)
+class PolicyEntry(Entry):
+    kind: str
+    mode: str
+    agents: list[str]
+    spec: Spec
+
+    def references(self) -> list[tuple[str, Value]]:
+        return [(self.spec.backend, self.source["backend"])] if isinstance(self.spec, Authzen) else []
 
 
 EntryT = TypeVar("EntryT", bound=Entry)
@@ -73,6 +91,7 @@ class Config:
     backends: Section[BackendEntry]
     models: Section[ModelEntry]
     agents: Section[AgentEntry]
+    policies: Section[PolicyEntry]
 
 
 def read_config(source: bytes) -> Config:
@@ -83,10 +102,9 @@ def read_config(source: bytes) -> Config:
         root.mistake('The file is empty. Start it with the tenant\'s name, such as "tenant: acme".')
         raise findings.error()
     root.check_keys(["tenant"], ["backends", "models", "agents", "policies"], ignoring="x-")
-    if root["policies"].node.value:
-        root["policies"].mistake(
-            "This release does not enforce policies, so it will not store them. Remove them to go on."
-        )
+    if isinstance(policies := root["policies"].node.value, list) and len(policies) > MAX_POLICIES:
+        root["policies"].mistake(TOO_MANY)
+        raise findings.error()
     config = Config(
         root,
         findings,
@@ -94,6 +112,7 @@ def read_config(source: bytes) -> Config:
         _section(root["backends"], _backend),
         _section(root["models"], _model),
         _section(root["agents"], _agent),
+        _section(root["policies"], _policy),
     )
     if not config.tenant and findings.mistakes:
         raise findings.error()
@@ -146,6 +165,24 @@ def _price(price: Value) -> dict[str, Decimal]:
 
 
 def _agent(item: Value) -> AgentEntry:
-    item.check_keys(["name"], ["backends", "allow_unsigned"])
+    item.check_keys(["name"], ["backends", "allow_unsigned", "team"])
     backends = [backend.text() for backend in item["backends"].items()]
-    return AgentEntry(item, item["name"].text(), backends, item["allow_unsigned"].flag())
+    return AgentEntry(item, item["name"].text(), backends, item["allow_unsigned"].flag(), item["team"].text())
+
+
+def _policy(item: Value) -> PolicyEntry:
+    kind, spec, written = item["kind"].text(), Spec(), item.written()
+    if kind in KINDS:
+        fields = {key: value for key, value in written.items() if key not in COMMON_FIELDS}
+        try:
+            spec = read_written(KINDS[kind], fields, beside=COMMON_FIELDS)
+        except InvalidSpec as error:
+            for mistake in error.mistakes:
+                item.spec_mistake(mistake)
+    elif isinstance(item["kind"].node.value, str):
+        item["kind"].mistake(f"There is no such kind. {suggestion(kind[:100].lower(), KINDS)}")
+    # Which other keys belong is the spec's to say.
+    item.check_keys(["name", "kind"], list(written) if isinstance(written, dict) else [])
+    agents = [agent.text() for agent in item["agents"].items()]
+    mode = item["mode"].text() if item["mode"].is_given else Policy.Mode.ENFORCE.value
+    return PolicyEntry(item, item["name"].text(), kind, mode, agents, spec)

@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from django.db.models import QuerySet
 
-from tenants.models import Agent, Backend, ModelRoute, Tenant
+from tenants.models import Agent, Backend, ModelRoute, Policy, Tenant
 
-Named = TypeVar("Named", Backend, ModelRoute, Agent)
+Named = TypeVar("Named", Backend, ModelRoute, Agent, Policy)
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Stored:
     backends: dict[str, Backend]
     models: dict[str, ModelRoute]
     agents: dict[str, Agent]
+    policies: dict[str, Policy]
 
 
 def load_stored(tenant: Tenant) -> Stored:
@@ -23,6 +24,7 @@ def load_stored(tenant: Tenant) -> Stored:
         _by_name(Backend.active(tenant)),
         _by_name(ModelRoute.active(tenant).prefetch_related("targets__backend")),
         _by_name(Agent.active(tenant).prefetch_related("backends")),
+        _by_name(Policy.active(tenant)),
     )
 
 

@@ -4,12 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Context, Decimal
+from typing import Any
 
 from tenants.actions.editing import suggestion
 from tenants.config_file.findings import Findings, Place
 from tenants.config_file.yaml_tree import Node
+from tenants.policies.reading import Mistake
+from tenants.policies.scalars import FLAGS, Bare, Written
 
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _AMOUNT = re.compile(r"\+?([0-9]{1,30}(\.[0-9]{0,30})?|\.[0-9]{1,30})([eE][-+]?[0-9]{1,3})?")
 _EXACT = Context(prec=60)
 _SECRET_KEY = re.compile(r"(api.?)?(key|token|secret|password)(?![\w-])", re.IGNORECASE)
@@ -42,6 +44,23 @@ class Value:
             return self._child(pairs[key][1], key)
         return self._child(Node(None, self.node.line, self.node.column), key)
 
+    def at(self, *path: str | int) -> "Value":
+        """The value at the end of some keys and indexes."""
+        value = self
+        for step in path:
+            items = value.node.value
+            if isinstance(step, int) and isinstance(items, list):
+                value = Value(items[step], f"{value.path}[{step}]", self.findings)
+            else:
+                value = value[str(step)]
+        return value
+
+    def spec_mistake(self, mistake: Mistake) -> None:
+        if mistake.known_keys is None:
+            self.at(*mistake.path).mistake(mistake.message)
+        else:
+            self.at(*mistake.path[:-1])._refuse_key(str(mistake.path[-1]), mistake.known_keys)
+
     def mistake(self, message: str) -> None:
         self.findings.mistake(self.place, message)
 
@@ -56,11 +75,9 @@ class Value:
             return
         known = [*required, *optional]
         hints = ""
-        for key, (key_node, _) in pairs.items():
+        for key in pairs:
             if key not in known and not (ignoring and key.startswith(ignoring)):
-                message = _unknown_key(key, known)
-                self.findings.mistake(Place(key_node.line, key_node.column, self.path), message)
-                hints += message
+                hints += self._refuse_key(key, known)
         for key in required:
             if key in pairs and not self[key].is_given:
                 self[key].mistake("This needs a value. To use null as a name, put it in quotes.")
@@ -94,8 +111,8 @@ class Value:
 
     def flag(self) -> bool:
         text = self.node.value
-        if isinstance(text, str) and text.lower() in _FLAGS:
-            return _FLAGS[text.lower()]
+        if isinstance(text, str) and text.lower() in FLAGS:
+            return FLAGS[text.lower()]
         if self.is_given:
             self.mistake("Use true or false.")
         return False
@@ -107,8 +124,28 @@ class Value:
         self.mistake("Use a number of 0 or more, with a point for decimals and no currency, such as 0.15.")
         return Decimal(0)
 
+    def written(self) -> Any:
+        """As lists, dicts and text, for a spec to read."""
+        return _written(self.node)
+
+    def _refuse_key(self, key: str, known: Sequence[str]) -> str:
+        assert isinstance(self.node.value, dict)
+        key_node, message = self.node.value[key][0], _unknown_key(key, known)
+        self.findings.mistake(Place(key_node.line, key_node.column, self.path), message)
+        return message
+
     def _child(self, node: Node, key: str) -> "Value":
         return Value(node, f"{self.path}.{key}" if self.path else key, self.findings)
+
+
+def _written(node: Node) -> Any:
+    if isinstance(node.value, dict):
+        return {key: _written(item) for key, (_, item) in node.value.items()}
+    if isinstance(node.value, list):
+        return list(map(_written, node.value))
+    if node.value is None:
+        return None
+    return Bare(node.value) if node.is_bare else Written(node.value)
 
 
 def _unknown_key(key: str, known: Sequence[str]) -> str:

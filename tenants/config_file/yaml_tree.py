@@ -48,6 +48,8 @@ class Node:
     value: "str | list[Node] | dict[str, tuple[Node, Node]] | None"
     line: int
     column: int
+    # A scalar with no quotes and no !!str.
+    is_bare: bool = False
 
 
 def parse(source: bytes) -> Node:
@@ -95,7 +97,8 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             self._size += len(event.value)
             is_null = not event.style and event.tag is None and event.value in _NULLS
-            node = Node(None if is_null else event.value, line, column)
+            is_bare = not event.style and event.tag not in ("!", "tag:yaml.org,2002:str")
+            node = Node(None if is_null else event.value, line, column, is_bare)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Node(list(self._children(depth)), line, column)
         else:

@@ -9,6 +9,7 @@ from tenants.policies.base import Spec
 from tenants.policies.guardrail import Guardrail
 from tenants.policies.limits import Budget, Rate
 from tenants.policies.rules import Arguments, Authzen, Loop, Mission, Models, Tools
+from tenants.policies.shapes import given_fields
 
 KINDS: dict[str, type[Spec]] = {
     "budget": Budget,
@@ -24,11 +25,11 @@ KINDS: dict[str, type[Spec]] = {
 
 
 def read_spec(kind: str, fields: Mapping[str, Any]) -> Spec:
-    """Raises msgspec.ValidationError."""
+    """A stored spec. What people send goes through `reading.read_written`."""
     return msgspec.convert(fields, KINDS[kind])
 
 
 def spec_fields(spec: Spec) -> dict[str, Any]:
     """A spec as JSON, without the fields that have their default."""
-    fields: dict[str, Any] = msgspec.to_builtins(spec)
+    fields: dict[str, Any] = msgspec.to_builtins(given_fields(spec))
     return fields

@@ -35,7 +35,16 @@ RESOURCES = [
         edit={"price": {"input": 0.15, "output": 0.6}},
     ),
     Resource(
-        "agents", "agent", {"name": "helpdesk.v2", "backends": ["tools"]}, edit={"allow_unsigned": True}
+        "agents",
+        "agent",
+        {"name": "helpdesk.v2", "backends": ["tools"]},
+        edit={"allow_unsigned": True, "team": "support"},
+    ),
+    Resource(
+        "policies",
+        "policy",
+        {"name": "daily", "kind": "budget", "agents": ["b*"], "max_usd": 25},
+        edit={"mode": "observe", "max_usd": 0.1},
     ),
     Resource(
         "members", "member", {"email": "new@example.com", "role": "auditor"}, "email", {"role": "admin"}
@@ -136,7 +145,7 @@ def test_no_field_takes_a_wrong_value(rest, acme, resource):
     wrong = [None, 7, 1.5, {"a": {}}, [[]], [None], [{"x": 1}], "nul\0", ["nul\0"], "line\nbreak", "x" * 9000]
     for field in resource.body | (resource.edit or {}):
         for value in wrong:
-            if (field, value) != ("price", None):
+            if (field, value) not in [("price", None), ("max_usd", None), ("max_usd", 7), ("max_usd", 1.5)]:
                 refused = rest.post(f"{resource.path}/", resource.body | {field: value})
                 assert refused.status_code == 400, (field, value)
                 assert next(iter(refused.json()["error"]["fields"])).startswith(field)

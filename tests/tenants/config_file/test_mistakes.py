@@ -54,7 +54,7 @@ pytestmark = pytest.mark.django_db
         ("    allow_unsigned", "\tallow_unsigned", "15:1:", "not tabs"),
         ("allow_unsigned: false", "name: again", "15:5:", "already on line 13"),
         ("false\n", "false\n  - name: support-bot\n", "16:11: agents[1].name:", "Line 13 has this name"),
-        ("false\n", "false\npolicies: [{name: daily}]\n", "16:11: policies:", "does not enforce"),
+        ("false\n", "false\npolicies: [{name: daily}]\n", "16:12: policies[0]:", 'Add "kind"'),
         ("false\n", "false\n---\ntenant: other\n", "16:1:", "second document"),
     ],
 )
