@@ -4,13 +4,16 @@ BIN := .venv/bin
 # The checkout keeps its own data, apart from an installed Countersign's.
 export COUNTERSIGN_DATA_DIR ?= $(CURDIR)/.data
 
-.PHONY: run test test-packaging lint bench requirements
+.PHONY: run test test-slow test-packaging lint bench requirements
 
 run: .venv/base.installed
 	$(BIN)/countersign serve --demo
 
 test: .venv/dev.installed
-	$(BIN)/pytest -m "not packaging"
+	$(BIN)/pytest -m "not packaging and not slow"
+
+test-slow: .venv/dev.installed
+	$(BIN)/pytest -m slow
 
 test-packaging: .venv/dev.installed
 	$(BIN)/pytest -m packaging

@@ -15,10 +15,14 @@ import msgspec
 from gateway import metrics
 from gateway.http.exchange import ClientLeft, Exchange
 from gateway.identity.callers import Caller, announce_session, authenticate, session_name
+from gateway.journal.attempts import Check, Intent, Result
 from gateway.journal.batch import Placed
-from gateway.journal.entries import Begin, Intent, Result, Settle
+from gateway.journal.entries import Begin, Settle
 from gateway.journal.errors import JournalError, Quarantined, Stale, Unavailable
 from gateway.journal.ids import new_id
+from gateway.ledgers.accounts import Account, accounts_of
+from gateway.ledgers.holds import Hold
+from gateway.ledgers.lines import Lines
 from gateway.policy.findings import Findings
 from gateway.policy.guardrails import storage_scanner
 from gateway.receipts.events import UNLINKED, CallFinished, CallRefused, Failure, Outcome
@@ -28,6 +32,7 @@ from gateway.worker import Worker
 logger = logging.getLogger(__name__)
 
 MAX_DECISIONS = 20
+_lines = Lines()
 
 # A check that waits, such as a person's approval. It refuses by raising a Refusal.
 Gate = Callable[[], Awaitable[None]]
@@ -43,9 +48,9 @@ class Ending(msgspec.Struct):
 
 
 class Attempt(Protocol):
-    def intent(self, call_id: str, number: int) -> Intent: ...
+    def intent(self, call_id: str, number: int, accounts: Sequence[Account]) -> Intent: ...
 
-    async def forward(self) -> Ending:
+    async def forward(self, hold: Hold) -> Ending:
         """Send the request and relay all of the reply but its end."""
 
     def interrupted(self, outcome: Outcome) -> Result:
@@ -55,6 +60,8 @@ class Attempt(Protocol):
 class Decision(msgspec.Struct, frozen=True):
     attempts: Sequence[Attempt]
     gates: Sequence[Gate] = ()
+    # For a call that forwards nothing: what to record under its id, once the gates have passed.
+    check: Callable[[str], Check] | None = None
 
 
 class Call(Protocol):
@@ -89,9 +96,10 @@ async def run(worker: Worker, tenant: str, exchange: Exchange, call: Call) -> No
                 announce_session(exchange)
         else:
             raise Unavailable("The configuration keeps changing.")
-        with worker.watch.running(caller, exchange):
-            ending = await _forward_and_settle(worker, exchange, begin, placed, decision.attempts)
-        await ending.deliver()
+        if decision.attempts:
+            with worker.watch.running(caller, exchange):
+                ending = await _forward_and_settle(worker, exchange, begin, placed, decision.attempts)
+            await ending.deliver()
     finally:
         worker.writer.release_place()
 
@@ -105,6 +113,9 @@ async def _admit(
         name = session_name(exchange, caller)
         await call.parse(caller, name)
         decision = call.decide(caller)
+        accounts = accounts_of(caller.rules, caller.principal, name)
+        if decision.attempts:
+            accounts.require_holders(call.findings)
         for gate in decision.gates:
             with exchange.until_client_leaves():
                 await gate()
@@ -112,9 +123,15 @@ async def _admit(
         refused = _refused(call, call_id, caller, refusal)
         await _begin(worker, exchange, caller, name, refused, refusal.ends_session)
         raise
-    intent = decision.attempts[0].intent(call_id, 1)
-    intent.event.token, intent.event.findings = caller.token, call.findings
-    begin, placed = await _begin(worker, exchange, caller, name, intent)
+    first: Intent | Check
+    if decision.check:
+        first = decision.check(call_id)
+    else:
+        first = decision.attempts[0].intent(call_id, 1, accounts.for_models)
+        first.findings = call.findings
+    begin, placed = await _begin(worker, exchange, caller, name, first)
+    if begin.refusal:
+        raise begin.refusal
     return begin, placed, decision
 
 
@@ -123,12 +140,12 @@ async def _begin(
     exchange: Exchange,
     caller: Caller,
     name: str | None,
-    first: Intent | CallRefused,
+    first: Intent | Check | CallRefused,
     ends_session: str | None = None,
 ) -> tuple[Begin, Placed]:
     begin = Begin(caller.snapshot.keys, caller.principal, name, first, caller.revocable, ends_session)
     try:
-        placed = await worker.writer.commit(begin)
+        placed = await _lines.admit(worker.writer, begin, exchange)
     except Quarantined as error:
         announce_session(exchange, error.session_id, name)
         raise
@@ -161,22 +178,26 @@ async def _forward_and_settle(
 ) -> Ending:
     def settlement(result: Result, then: Intent | None = None) -> Settle:
         metrics.ATTEMPTS[result.event.outcome].inc()
-        return Settle(begin.keys, begin.principal, placed, result, then)
+        return Settle(begin.keys, begin.principal, placed, result, then, bool(accounts))
 
     admitted_at, intent = time.monotonic(), begin.first
     assert isinstance(intent, Intent)
+    accounts = intent.demand.accounts if intent.demand else ()
     for number, attempt in enumerate(attempts, 1):
         try:
             with exchange.until_client_leaves():
-                ending = await attempt.forward()
+                ending = await attempt.forward(Hold(worker.writer, begin.keys, placed, intent))
             falls_back = ending.may_fall_back and number < len(attempts)
-            following = attempts[number].intent(begin.event.call, number + 1) if falls_back else None
+            following = (
+                attempts[number].intent(begin.event.call, number + 1, accounts) if falls_back else None
+            )
         except BaseException as error:
             # Queued, not awaited: this task may already be cancelled.
             worker.writer.commit_unattended(settlement(_interrupted(attempt, intent, error)))
             raise
-        await worker.writer.commit(settlement(ending.result, following))
-        if following is None:
+        settle = settlement(ending.result, following)
+        await worker.writer.commit(settle)
+        if following is None or settle.then_refusal:
             break
         intent = following
     metrics.CALL_SECONDS.observe(time.monotonic() - admitted_at)

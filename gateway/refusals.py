@@ -19,6 +19,7 @@ class Code(StrEnum):
     INSUFFICIENT_SCOPE = "insufficient_scope", 403
     POLICY_DENIED = "policy_denied", 403
     BUDGET_EXCEEDED = "budget_exceeded", 403
+    PRICE_UNKNOWN = "price_unknown", 403
     LOOP_DETECTED = "loop_detected", 403
     ADDRESS_NOT_ALLOWED = "address_not_allowed", 403
     NOT_FOUND = "not_found", 404

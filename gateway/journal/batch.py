@@ -1,7 +1,7 @@
 """One transaction of the journal: read what its entries need, apply them in memory, write the result.
 
-Sessions are the only rows locked, and a locked one is skipped, never waited for. Every other row
-changes only under its session's lock.
+A tenant's ledgers change under one lock, which is taken first, in the order of tenants' ids, and waited for
+only briefly. A locked session is skipped, never waited for. Every other row changes under its session's lock.
 """
 
 import logging
@@ -18,7 +18,9 @@ from gateway.identity.admission import revoked_among
 from gateway.journal import heads
 from gateway.journal.errors import Busy, JournalError, Quarantined
 from gateway.journal.heads import CLOSED, CLOSING, QUARANTINED, Head, LockedSession
-from gateway.journal.sql import Row, Sql
+from gateway.journal.sql import LedgersLocked, Row, Sql
+from gateway.ledgers.accounts import Account
+from gateway.ledgers.book import Book, decode_holds
 from gateway.receipts import dsse
 from gateway.receipts.chain import BrokenChain, ChainReader
 from gateway.receipts.events import UNLINKED, SessionClosed, encode_event
@@ -45,6 +47,7 @@ class OpenCall(NamedTuple):
     lease_id: str | None
     attempt: int
     started_seq: int
+    holds: bytes | None = None
 
 
 @dataclass(slots=True)
@@ -56,6 +59,9 @@ class Needs:
     tenants: set[int] = field(default_factory=set)
     revocable: set[str] = field(default_factory=set)
     calls: set[str] = field(default_factory=set)
+    # The tenants whose ledgers may change, and the accounts that calls want to draw on.
+    ledger_tenants: set[int] = field(default_factory=set)
+    accounts: list[Account] = field(default_factory=list)
 
 
 class Entry(Protocol):
@@ -67,10 +73,19 @@ class Entry(Protocol):
 
 def append(entries: Sequence[Entry], lease_id: str | None = None) -> list[Placed | JournalError]:
     """Commit entries in one transaction, and return each one's result."""
+    try:
+        return _append(entries, lease_id, wait_for_ledgers=True)
+    except LedgersLocked:
+        return _append(entries, lease_id, wait_for_ledgers=False)
+
+
+def _append(
+    entries: Sequence[Entry], lease_id: str | None, *, wait_for_ledgers: bool
+) -> list[Placed | JournalError]:
     connection = connections["default"]
     results: list[Placed | JournalError] = []
     with transaction.atomic(), connection.wrap_database_errors:
-        batch = Batch(Sql(connection), lease_id, entries)
+        batch = Batch(Sql(connection), lease_id, entries, wait_for_ledgers)
         for entry in entries:
             try:
                 results.append(entry.apply(batch))
@@ -83,10 +98,13 @@ def append(entries: Sequence[Entry], lease_id: str | None = None) -> list[Placed
 
 
 class Batch:
-    def __init__(self, sql: Sql, lease_id: str | None, entries: Sequence[Entry]) -> None:
+    def __init__(
+        self, sql: Sql, lease_id: str | None, entries: Sequence[Entry], wait_for_ledgers: bool
+    ) -> None:
         self.sql = sql
         self.lease_id = lease_id
-        self._stamp = sql.begin(lease_id).isoformat(" ", "microseconds").removesuffix("+00:00")
+        now = sql.begin(lease_id)
+        self._stamp = now.isoformat(" ", "microseconds").removesuffix("+00:00")
         self.time = self._stamp.replace(" ", "T") + "Z"
         # Long chains that were checked before this transaction, by session id.
         self.checked_chains: dict[str, ChainReader] = {}
@@ -97,6 +115,7 @@ class Batch:
         needs = Needs()
         for entry in entries:
             entry.declare(needs)
+        self._busy_ledgers = sql.lock_ledgers(needs.ledger_tenants, wait=wait_for_ledgers)
         self._read_versions(needs)
         self._lock_sessions(needs)
         self._calls = {
@@ -105,6 +124,14 @@ class Batch:
                 f"SELECT {', '.join(OpenCall._fields)} FROM gateway_opencall WHERE id IN ({{}})", needs.calls
             )
         }
+        held = [
+            name for call in self._calls.values() if call.holds for name in decode_holds(call.holds).amounts
+        ]
+        self.book = Book(sql, now, needs.accounts, held)
+
+    def require_ledgers(self, tenant_id: int) -> None:
+        if tenant_id in self._busy_ledgers:
+            raise Busy
 
     def _read_versions(self, needs: Needs) -> None:
         self.versions: dict[int, int] = dict(
@@ -252,7 +279,7 @@ class Batch:
         sql.insert(
             f"INSERT INTO gateway_opencall ({', '.join(OpenCall._fields)}) VALUES {{}}"
             " ON CONFLICT (id) DO UPDATE SET lease_id = excluded.lease_id, attempt = excluded.attempt,"
-            " started_seq = excluded.started_seq",
+            " started_seq = excluded.started_seq, holds = excluded.holds",
             [call for call in self._changed_calls.values() if call],
         )
         sql.delete_each(
@@ -264,9 +291,11 @@ class Batch:
             " signature) VALUES {}",
             self._receipts,
         )
+        self.book.write(sql, self._stamp, skipped_tenants=self._busy_ledgers)
 
     def report(self) -> None:
         """Count and announce what was committed."""
+        self.book.report()
         if self._receipts:
             metrics.RECEIPTS.inc(len(self._receipts))
         for session in self._sessions.values():

@@ -4,64 +4,62 @@ from collections.abc import Iterable
 
 import msgspec
 
-from gateway.journal import heads, histories
+from gateway.journal import heads
+from gateway.journal.attempts import (
+    Check,
+    Intent,
+    Result,
+    finish_attempt,
+    record_check,
+    release_holds,
+    start_attempt,
+    store_roles,
+)
 from gateway.journal.batch import Batch, Needs, OpenCall, Placed
 from gateway.journal.content import Piece, plain_piece
-from gateway.journal.errors import LeaseLost, Quarantined, Stale
+from gateway.journal.errors import Held, LeaseLost, Quarantined, Stale
 from gateway.journal.heads import OPEN, Head, LockedSession
 from gateway.journal.ids import new_id
+from gateway.ledgers.admission import Admission, raise_holds
+from gateway.ledgers.book import decode_holds, encode_holds
+from gateway.ledgers.demands import Demand, ModelDemand
+from gateway.ledgers.shortfalls import Lack
 from gateway.receipts.chain import ChainReader
-from gateway.receipts.content import salted_digest
 from gateway.receipts.events import (
     UNLINKED,
+    Amounts,
     CallCorrected,
     CallFinished,
     CallRefused,
     CallStarted,
-    ContentRefs,
+    HoldRaised,
     Outcome,
     SessionOpened,
     StopReason,
+    ToolChecked,
     Usage,
 )
+from gateway.refusals import Refusal
 from tenants.snapshot import EvidenceKeys, Principal
 
 _EVENT_BYTES = 1024
 
 
-class Intent(msgspec.Struct):
-    """An attempt's first event, before the journal links it and fills in its digests."""
-
-    event: CallStarted
-    messages: list[Piece]
-    pieces: dict[str, Piece]
-    sent: bytes  # the fingerprint of the bytes that go upstream
-
-
-class Result(msgspec.Struct):
-    """An attempt's last event, likewise."""
-
-    event: CallFinished
-    pieces: dict[str, Piece] = {}
-    received: bytes | None = None
-
-    @classmethod
-    def not_sent(cls, intent: Intent) -> "Result":
-        started = intent.event
-        return cls(CallFinished(*UNLINKED, started.call, started.attempt, Outcome.NOT_SENT, None))
-
-
 class Begin(msgspec.Struct):
-    """A call's arrival in its session: admitted with an intent, or refused."""
+    """A call's arrival in its session: admitted with an intent, given a verdict, or refused."""
 
     keys: EvidenceKeys
     principal: Principal
     session_name: str | None
-    first: Intent | CallRefused
+    first: Intent | Check | CallRefused
     # The ids whose revocation would end the caller's credential.
     revocable: tuple[str, ...] = ()
     # The stop reason with which a refusal closes the session, if it does.
     ends_session: str | None = None
+    # If only other calls' holds keep it out, it fails with Held and is not yet refused.
+    may_wait: bool = True
+    # Set if its ledgers refused it.
+    refusal: Refusal | None = None
     # Where the last try put it, whether or not that try is known to have committed.
     written: tuple[Placed, int] | None = None
     _name_key: str = ""
@@ -71,16 +69,25 @@ class Begin(msgspec.Struct):
             self._name_key = heads.name_key(self.keys, self.principal, self.session_name)
 
     @property
-    def event(self) -> CallStarted | CallRefused:
-        return self.first.event if isinstance(self.first, Intent) else self.first
+    def event(self) -> CallStarted | ToolChecked | CallRefused:
+        return self.first if isinstance(self.first, CallRefused) else self.first.event
+
+    @property
+    def demand(self) -> Demand | None:
+        return None if isinstance(self.first, CallRefused) else self.first.demand
 
     def size(self) -> int:
         first = self.first
-        return _size_with((*first.messages, *first.pieces.values()) if isinstance(first, Intent) else ())
+        if isinstance(first, Intent):
+            return _size_with((*first.messages, *first.pieces.values()))
+        return _size_with(first.pieces.values() if isinstance(first, Check) else ())
 
     def declare(self, needs: Needs) -> None:
         needs.tenants.add(self.keys.tenant_id)
         needs.revocable.update(self.revocable)
+        if demand := self.demand:
+            needs.ledger_tenants.add(self.keys.tenant_id)
+            needs.accounts += demand.accounts
         if self._name_key:
             needs.names[self._name_key] = self.keys
 
@@ -94,12 +101,15 @@ class Begin(msgspec.Struct):
             raise Stale
         if not batch.lease_is_live:
             raise LeaseLost
+        admission = self._admission(batch)
         session = self._session(batch)
         placed = Placed(session.head.id, session.head.name)
         self.written = placed, session.head.event_count
         if isinstance(self.first, Intent):
-            session.head.running_calls += 1
-            _start_attempt(batch, session, self.first)
+            self.refusal = start_attempt(batch, session, self.first, admission)
+            session.head.running_calls += self.refusal is None
+        elif isinstance(self.first, Check):
+            self.refusal = record_check(batch, session, self.first, admission)
         else:
             session.append(self.first, batch.time)
             if self.ends_session:
@@ -108,9 +118,19 @@ class Begin(msgspec.Struct):
 
     def retraction(self) -> "Settle | None":
         """What settles this call if it may have been admitted, but nobody is left to forward it."""
-        if self.written and isinstance(self.first, Intent):
-            return Settle(self.keys, self.principal, self.written[0], Result.not_sent(self.first))
+        if self.written and isinstance(self.first, Intent) and not self.refusal:
+            result = Result.not_sent(self.first)
+            return Settle(self.keys, self.principal, self.written[0], result, has_holds=bool(self.demand))
         return None
+
+    def _admission(self, batch: Batch) -> Admission | None:
+        if not (demand := self.demand):
+            return None
+        batch.require_ledgers(self.keys.tenant_id)
+        admission = Admission(batch.book, self.keys.tenant_id, demand)
+        if self.may_wait and admission.obstacle and admission.obstacle.lack is Lack.HELD:
+            raise Held(admission.obstacle.account.key)
+        return admission
 
     def _was_committed(self, batch: Batch, placed: Placed, seq: int) -> bool:
         rows = batch.sql.select(
@@ -144,7 +164,10 @@ class Settle(msgspec.Struct):
     placed: Placed
     result: Result
     then: Intent | None = None
+    has_holds: bool = False
     is_bare: bool = False
+    # Set if its ledgers refused the next attempt, which ends the call.
+    then_refusal: Refusal | None = None
 
     def size(self) -> int:
         return _size_with(self.result.pieces.values())
@@ -152,50 +175,114 @@ class Settle(msgspec.Struct):
     def declare(self, needs: Needs) -> None:
         needs.sessions[self.placed.session_id] = self.keys
         needs.calls.add(self.result.event.call)
+        if self.has_holds:
+            needs.ledger_tenants.add(self.keys.tenant_id)
+        if self.then and self.then.demand:
+            needs.accounts += self.then.demand.accounts
 
     def apply(self, batch: Batch) -> Placed:
         event = self.result.event
+        if self.has_holds:
+            batch.require_ledgers(self.keys.tenant_id)
         call = batch.call(event.call)
         try:
             session = _session_of_call(batch, self.placed.session_id, event.call)
         except Quarantined:
             # Its session is altered or gone, but what the call used must be on record somewhere.
-            if event.usage and (call or not batch.has_session(self.placed.session_id)):
-                self._correct(batch, None)
+            charges = release_holds(batch, call, event)
+            if charges or (event.usage and (call or not batch.has_session(self.placed.session_id))):
+                self._correct(batch, None, charges)
             raise
         if call and call.attempt == event.attempt:
             batch.set_call(call.id, None)
             if call.lease_id is None:
                 self._correct(batch, session)
             else:
-                _finish_attempt(batch, session, self.result, event)
-                if self.then:
-                    _start_attempt(batch, session, self.then)
-                else:
-                    session.head.running_calls -= 1
-        if self.then and not ((following := batch.call(event.call)) and following.lease_id):
+                self._finish(batch, session, call)
+        if self.then and not (self.then_refusal or ((next_ := batch.call(event.call)) and next_.lease_id)):
             raise LeaseLost
         return self.placed
 
+    def _finish(self, batch: Batch, session: LockedSession, call: OpenCall) -> None:
+        event, then = self.result.event, self.then
+        for refused_tool in self.result.refused_tools:
+            session.append(refused_tool, batch.time)
+        event.charges = release_holds(batch, call, event)
+        finish_attempt(batch, session, self.result, event)
+        if then:
+            demand = then.demand
+            admission = Admission(batch.book, self.keys.tenant_id, demand, session.totals) if demand else None
+            self.then_refusal = start_attempt(batch, session, then, admission)
+        if not then or self.then_refusal:
+            session.head.running_calls -= 1
+
     def retraction(self) -> "Settle | None":
-        return (
-            Settle(self.keys, self.principal, self.placed, Result.not_sent(self.then)) if self.then else None
+        if not self.then:
+            return None
+        return Settle(
+            self.keys, self.principal, self.placed, Result.not_sent(self.then), None, self.has_holds
         )
 
     def bare(self) -> "Settle":
         """The same charge with nothing else, for when the database will not take the whole entry."""
         event = self.result.event
         plain = CallFinished(*UNLINKED, event.call, event.attempt, event.outcome, event.usage, event.rates)
-        return Settle(self.keys, self.principal, self.placed, Result(plain), is_bare=True)
+        return Settle(
+            self.keys, self.principal, self.placed, Result(plain), None, self.has_holds, is_bare=True
+        )
 
-    def _correct(self, batch: Batch, session: LockedSession | None) -> None:
-        """Note what really happened to a call that can no longer be settled. This charges nothing."""
+    def _correct(self, batch: Batch, session: LockedSession | None, charges: Amounts | None = None) -> None:
+        """Note what really happened to a call that can no longer be settled in its session."""
         original = self.placed.session_id
         if session is None or session.head.state != OPEN:
             session = _open_session(batch, self.keys, self.principal, previous_id=original)
             session.begin_closing(StopReason.CORRECTION.value)
         correction = CallCorrected(**msgspec.structs.asdict(self.result.event), corrects_session=original)
-        _finish_attempt(batch, session, self.result, correction)
+        correction.charges = charges
+        finish_attempt(batch, session, self.result, correction)
+
+
+class RaiseHold(msgspec.Struct):
+    """Holds more for a stream that has produced `seen` output tokens."""
+
+    keys: EvidenceKeys
+    placed: Placed
+    started: CallStarted
+    demand: ModelDemand
+    seen: int
+    # The hold that the attempt now has, or why it gets no more.
+    answer: Usage | Refusal | None = None
+
+    def size(self) -> int:
+        return _EVENT_BYTES
+
+    def declare(self, needs: Needs) -> None:
+        needs.sessions[self.placed.session_id] = self.keys
+        needs.calls.add(self.started.call)
+        needs.ledger_tenants.add(self.keys.tenant_id)
+
+    def apply(self, batch: Batch) -> Placed:
+        tenant_id = self.keys.tenant_id
+        batch.require_ledgers(tenant_id)
+        session, call = batch.session(self.placed.session_id), batch.call(self.started.call)
+        if not (call and call.holds and call.attempt == self.started.attempt):
+            raise LeaseLost
+        holds = decode_holds(call.holds)
+        if holds.usage.output_tokens < self.seen:
+            raised = raise_holds(batch.book, tenant_id, self.demand, holds, session.totals, self.seen)
+            if isinstance(raised, Refusal):
+                self.answer = raised
+                return self.placed
+            holds = raised
+            batch.set_call(call.id, call._replace(holds=encode_holds(holds)))
+            session.append(
+                HoldRaised(*UNLINKED, call.id, call.attempt, holds.usage, holds.amounts), batch.time
+            )
+        self.answer = holds.usage
+        return self.placed
+
+    def retraction(self) -> None:
+        return None
 
 
 class Reconcile(msgspec.Struct):
@@ -208,15 +295,25 @@ class Reconcile(msgspec.Struct):
     def declare(self, needs: Needs) -> None:
         needs.sessions[self.call.session_id] = self.keys
         needs.calls.add(self.call.id)
+        if self.call.holds:
+            needs.ledger_tenants.add(self.keys.tenant_id)
 
     def apply(self, batch: Batch) -> Placed:
         call = self.call
-        session = _session_of_call(batch, call.session_id, call.id)
-        if batch.call(call.id) == call:
-            batch.set_call(call.id, call._replace(lease_id=None))
-            session.append(
-                CallFinished(*UNLINKED, call.id, call.attempt, Outcome.UNCERTAIN, self.hold), batch.time
-            )
+        if call.holds:
+            batch.require_ledgers(self.keys.tenant_id)
+        hold = decode_holds(call.holds).usage if call.holds else self.hold
+        event = CallFinished(*UNLINKED, call.id, call.attempt, Outcome.UNCERTAIN, hold)
+        stored = batch.call(call.id)
+        try:
+            session = _session_of_call(batch, call.session_id, call.id)
+        except Quarantined:
+            release_holds(batch, stored, event)
+            raise
+        if stored == call:
+            batch.set_call(call.id, call._replace(lease_id=None, holds=None))
+            event.charges = release_holds(batch, call, event)
+            session.append(event, batch.time)
             session.head.running_calls -= 1
         return Placed(session.head.id, session.head.name)
 
@@ -284,34 +381,6 @@ def _open_session(
     opened = SessionOpened(*UNLINKED, keys.tenant, session_id, principal.agent, name, previous_id)
     if principal.subject:
         opened.subject = principal.subject_key
-        opened.content = _store_roles(session, {"subject": plain_piece(principal.subject)})
+        opened.content = store_roles(session, {"subject": plain_piece(principal.subject)})
     session.append(opened, batch.time)
     return session
-
-
-def _store_roles(session: LockedSession, pieces: dict[str, Piece]) -> ContentRefs:
-    return dict(zip(pieces, session.store(pieces.values()), strict=True))
-
-
-def _start_attempt(batch: Batch, session: LockedSession, intent: Intent) -> None:
-    head, event = session.head, intent.event
-    event.prefix = None
-    if head.name_key and intent.messages:
-        fingerprints = [piece.fingerprint for piece in intent.messages]
-        event.prefix, head.histories = histories.advance(
-            head.histories, head.secret, head.event_count, fingerprints
-        )
-    new_messages = intent.messages
-    if event.prefix:
-        new_messages = new_messages[: event.prefix.start] + new_messages[event.prefix.count :]
-    refs = _store_roles(session, intent.pieces)
-    refs["messages"] = session.store(new_messages)
-    event.content, event.sent = refs, salted_digest(head.secret, intent.sent)
-    batch.set_call(event.call, OpenCall(event.call, head.id, batch.lease_id, event.attempt, head.event_count))
-    session.append(event, batch.time)
-
-
-def _finish_attempt(batch: Batch, session: LockedSession, result: Result, event: CallFinished) -> None:
-    event.content = _store_roles(session, result.pieces) or None
-    event.received = salted_digest(session.head.secret, result.received) if result.received else None
-    session.append(event, batch.time)

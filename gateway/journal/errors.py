@@ -10,7 +10,15 @@ class Stale(JournalError):
 
 
 class Busy(JournalError):
-    """Another transaction holds the session. The entry can be tried again."""
+    """Another transaction holds the session or the ledgers. The entry can be tried again."""
+
+
+class Held(JournalError):
+    """Only other calls' holds keep this call out of a budget."""
+
+    def __init__(self, account_key: str) -> None:
+        super().__init__(account_key)
+        self.account_key = account_key
 
 
 class Quarantined(JournalError):

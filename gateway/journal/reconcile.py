@@ -29,11 +29,13 @@ def reconcile_lost_calls() -> int:
         .values_list(*OpenCall._fields, "session__tenant_id", "intent")
     )
     lost = list(calls[:MAX_FOUND])
-    keys = evidence_keys(row[5] for row in lost)
+    keys = evidence_keys(row[-2] for row in lost)
     settled = commit_in_batches(
         [
-            Reconcile(keys[tenant], OpenCall(str(call), str(session), str(lease), attempt, seq), _hold(text))
-            for call, session, lease, attempt, seq, tenant, text in lost
+            Reconcile(
+                keys[tenant], OpenCall(str(call), str(session), str(lease), attempt, seq, holds), _hold(text)
+            )
+            for call, session, lease, attempt, seq, holds, tenant, text in lost
             if tenant in keys
         ]
     )

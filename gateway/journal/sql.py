@@ -17,6 +17,11 @@ Row = tuple[Any, ...]
 
 # Few distinct sizes keep the driver's cache of prepared statements small.
 _BIG_CHUNK, _SMALL_CHUNK = 512, 64
+_LEDGER_WAIT_MS = 100
+
+
+class LedgersLocked(Exception):
+    """Waiting for a tenant's ledgers took too long, which has failed the transaction."""
 
 
 class Sql:
@@ -39,10 +44,31 @@ class Sql:
             "SELECT clock_timestamp(), set_config('lock_timeout', ?, true),"
             " set_config('idle_in_transaction_session_timeout', ?, true),"
             " pg_advisory_xact_lock(hashtextextended(?::text, 0))",
-            (f"{lease_ms / 15:.0f}", f"{lease_ms * 2 / 3:.0f}", lease_id),
+            (_lock_timeout(), f"{lease_ms * 2 / 3:.0f}", lease_id),
         )
         now: datetime = row[0]
         return now.astimezone(UTC)
+
+    def lock_ledgers(self, tenants: Collection[int], *, wait: bool) -> set[int]:
+        """Take the lock under which a tenant's ledgers change, and return the tenants that were skipped."""
+        if not (self._postgres and tenants):
+            return set()
+        from psycopg.errors import LockNotAvailable
+
+        ordered = sorted(tenants)
+        if not wait:
+            busy = "SELECT id FROM unnest(?::int[]) AS id WHERE NOT pg_try_advisory_xact_lock(1, id)"
+            return {tenant for (tenant,) in self.select(busy, [ordered])}
+        try:
+            self.select(
+                "SELECT set_config('lock_timeout', ?, true),"
+                " (SELECT count(pg_advisory_xact_lock(1, id)) FROM unnest(?::int[]) AS id),"
+                " set_config('lock_timeout', ?, true)",
+                (str(_LEDGER_WAIT_MS), ordered, _lock_timeout()),
+            )
+        except LockNotAvailable:
+            raise LedgersLocked from None
+        return set()
 
     def select(self, template: str, parameters: Sequence[Any]) -> list[Row]:
         self._cursor.execute(_statement(template, "", 0, self._postgres), parameters)
@@ -67,6 +93,10 @@ class Sql:
             placeholder = f"({','.join('?' * len(chunk[0]))})"
             statement = _statement(template, placeholder, len(chunk), self._postgres)
             self._cursor.execute(statement, list(chain.from_iterable(chunk)))
+
+
+def _lock_timeout() -> str:
+    return f"{settings.COUNTERSIGN_LEASE_SECONDS * 1000 / 15:.0f}"
 
 
 def _postgres_cursor(connection: BaseDatabaseWrapper) -> Any:

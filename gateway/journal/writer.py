@@ -20,7 +20,7 @@ from django.db import connections
 from gateway import metrics
 from gateway.journal.batch import Placed
 from gateway.journal.committer import Committer, Results
-from gateway.journal.entries import Begin, Settle
+from gateway.journal.entries import Begin, RaiseHold, Settle
 from gateway.journal.errors import Busy, JournalError, Overloaded, Rejected, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ _LONGEST_PAUSES = {Busy: 0.01, Rejected: 2.0}
 
 
 class _Job(msgspec.Struct, eq=False):
-    entry: Begin | Settle
+    entry: Begin | RaiseHold | Settle
     size: int
     future: "asyncio.Future[Placed] | None"
     deadline: float
@@ -74,7 +74,7 @@ class Writer:
     def release_place(self) -> None:
         self._bytes -= SETTLEMENT_RESERVE_BYTES
 
-    def commit(self, entry: Begin | Settle) -> "asyncio.Future[Placed]":
+    def commit(self, entry: Begin | RaiseHold | Settle) -> "asyncio.Future[Placed]":
         """Queue an entry. The future fails with a JournalError, at the latest after PATIENCE_SECONDS."""
         if isinstance(entry, Begin):
             self._check_room()
@@ -98,7 +98,7 @@ class Writer:
         if self._bytes > MAX_QUEUED_BYTES:
             raise Overloaded
 
-    def _add(self, entry: Begin | Settle, future: "asyncio.Future[Placed] | None") -> None:
+    def _add(self, entry: Begin | RaiseHold | Settle, future: "asyncio.Future[Placed] | None") -> None:
         job = _Job(entry, entry.size(), future, time.monotonic() + PATIENCE_SECONDS)
         self._unfinished[job] = None
         self._bytes += job.size
@@ -116,7 +116,7 @@ class Writer:
         size = 0
         while self._waiting and len(jobs) < MAX_BATCH_ENTRIES and size < MAX_BATCH_BYTES:
             job = self._waiting.popleft()
-            if isinstance(job.entry, Begin) and not job.waiter():
+            if not isinstance(job.entry, Settle) and not job.waiter():
                 self._finish(job, Unavailable())
             else:
                 jobs.append(job)

@@ -1,28 +1,43 @@
 """One try of a model call at one target: its intent, its request, and what to record of its reply."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import NoReturn
 
 import aiohttp
 import msgspec
+from msgspec.structs import replace
 from yarl import URL
 
 from gateway import outbound
 from gateway.http.crossing import headers_for_upstream, scrubber_for
 from gateway.http.exchange import Exchange
 from gateway.identity.callers import Caller
+from gateway.journal.attempts import Intent, Result
 from gateway.journal.content import Piece, redacted_piece
-from gateway.journal.entries import Intent, Result
+from gateway.ledgers.accounts import Account
+from gateway.ledgers.demands import ModelDemand
+from gateway.ledgers.holds import Hold
 from gateway.llm import estimates, pricing
-from gateway.llm.codec import Dialect
+from gateway.llm.codec import Dialect, StreamReader
+from gateway.llm.overrun import meter_stream
 from gateway.llm.relay import Relay, UpstreamError
 from gateway.llm.view import Reply, Request, Tokens
 from gateway.pipeline import Ending
 from gateway.policy.detectors import CredentialScanner, redact_name
+from gateway.policy.findings import refusal_by
 from gateway.receipts.content import fingerprint
-from gateway.receipts.events import UNLINKED, CallFinished, CallStarted, Failure, Outcome, Rates
+from gateway.receipts.events import (
+    UNLINKED,
+    Action,
+    CallFinished,
+    CallStarted,
+    Failure,
+    Outcome,
+    Rates,
+    ToolChecked,
+)
 from gateway.refusals import Code, Refusal
 from gateway.worker import Worker
 from tenants.snapshot import Route, Target
@@ -56,11 +71,12 @@ class ModelAttempt:
         self._route, self._backend = route, target.backend
         self._model = target.model or parsed.request.model
         self._relay: Relay | None = None
+        self._reader: StreamReader | None = None
 
-    def intent(self, call_id: str, number: int) -> Intent:
+    def intent(self, call_id: str, number: int, accounts: Sequence[Account]) -> Intent:
         parsed, request = self._parsed, self._parsed.request
-        self._body, changes = parsed.dialect.upstream_body(parsed.body, request, self._backend, self._model)
         hold = estimates.hold(request)
+        rates = self._hold_rates(hold)
         self._started = CallStarted(
             *UNLINKED,
             call=call_id,
@@ -74,19 +90,26 @@ class ModelAttempt:
             route=self._route.name,
             backend=self._backend.name,
             upstream_model=redact_name(parsed.scanner, self._model),
-            hold=pricing.charge(hold, self._rates(hold, self._model, None), estimated=True),
+            hold=pricing.charge(hold, rates, estimated=True),
             sent="",
-            changes=parsed.changes + changes,
+            token=self._caller.token,
         )
-        return Intent(self._started, parsed.messages, parsed.other_pieces, fingerprint(self._body))
+        intent = Intent(self._started, parsed.messages, parsed.other_pieces, self._prepare_body(None))
+        if accounts:
+            intent.limit_output = self._prepare_body
+            intent.demand = ModelDemand(
+                accounts, hold.input, request.output_limit, request.choices, rates, is_fallback=number > 1
+            )
+        return intent
 
-    async def forward(self) -> Ending:
+    async def forward(self, hold: Hold) -> Ending:
+        self._hold = hold
         exchange, parsed = self._exchange, self._parsed
         url, credentials = parsed.dialect.endpoint(self._backend)
         headers = headers_for_upstream(exchange.raw_headers, self._caller.key)
         headers += (("Content-Type", "application/json"), *credentials.items())
         relay = self._relay = Relay(
-            exchange, parsed.dialect, parsed.request, scrubber_for(self._backend), self._caller
+            exchange, parsed.dialect, parsed.request, scrubber_for(self._backend), self._caller, self._meter
         )
         try:
             async with self._worker.client_for(self._backend).post(
@@ -110,6 +133,19 @@ class ModelAttempt:
 
     def interrupted(self, outcome: Outcome) -> Result:
         return self._result(outcome if self._relay else Outcome.NOT_SENT)
+
+    def _prepare_body(self, output_limit: int | None) -> bytes:
+        """Make the bytes that go upstream, and return their fingerprint."""
+        parsed = self._parsed
+        self._body, changes = parsed.dialect.upstream_body(
+            parsed.body, parsed.request, self._backend, self._model, output_limit
+        )
+        self._started.changes = parsed.changes + changes
+        return fingerprint(self._body)
+
+    async def _meter(self, reader: StreamReader) -> int:
+        self._reader = reader
+        return await meter_stream(self._hold, reader)
 
     def _explain(self, error: Exception) -> tuple[Outcome, Refusal]:
         backend = f'The backend "{self._backend.name}"'
@@ -145,20 +181,55 @@ class ModelAttempt:
         if outcome is not Outcome.FAILED or reply.tokens:
             self._charge(event, reply, relay)
         pieces = {"reply": redacted_piece(reply.document, self._parsed.scanner)} if reply.messages else {}
-        return Result(event, pieces, relay.received.digest() if relay.status else None)
+        return Result(
+            event, pieces, relay.received.digest() if relay.status else None, self._refused_tools(relay)
+        )
+
+    def _refused_tools(self, relay: Relay) -> list[ToolChecked]:
+        started = self._started
+        return [
+            ToolChecked(
+                *UNLINKED,
+                call=started.call,
+                config_version=started.config_version,
+                key=started.key,
+                tool=finding.tool,
+                error=Failure(Code.POLICY_DENIED.value, refusal_by(finding.policy, finding.reason).message),
+                proposed=True,
+                token=started.token,
+                findings=[finding],
+            )
+            for finding in relay.findings
+            if finding.tool is not None and finding.action is Action.REFUSED
+        ]
 
     def _charge(self, event: CallFinished, reply: Reply, relay: Relay) -> None:
         reported = reply.tokens if relay.is_whole or event.outcome is Outcome.FAILED else None
-        tokens = (
-            estimates.used(self._parsed.request, reply, relay.silent_seconds)
-            if reported is None
-            else reported
-        )
+        tokens = self._estimate(reply, relay) if reported is None else reported
         # The reply names the model that really answered, where the request may name an alias or a deployment.
         event.rates = self._rates(tokens, reply.model or self._model, reply.service_tier) or self._rates(
             tokens, self._model, reply.service_tier
         )
         event.usage = pricing.charge(tokens, event.rates, estimated=reported is None)
+
+    def _estimate(self, reply: Reply, relay: Relay) -> Tokens:
+        request, held = self._parsed.request, self._hold.output_tokens
+        if relay.is_whole:
+            return estimates.used(request, reply, relay.silent_seconds, held)
+        return estimates.used_until_cut(
+            request,
+            reply,
+            self._reader.output_frames if self._reader else 0,
+            relay.silent_seconds,
+            time.monotonic() - relay.sent_at,
+            most=held if request.output_limit or self._hold.binds else None,
+        )
+
+    def _hold_rates(self, hold: Tokens) -> Rates | None:
+        """The dearest that the request can turn out: all of its input may be written to a cache."""
+        tier = self._parsed.request.parameters.get("service_tier")
+        rates = self._rates(hold, self._model, tier[:32] if isinstance(tier, str) else None)
+        return replace(rates, input=rates.cache_write) if rates and rates.cache_write > rates.input else rates
 
     def _rates(self, tokens: Tokens, model: str, service_tier: str | None) -> Rates | None:
         all_input = tokens.input + tokens.cached_input + tokens.cache_write

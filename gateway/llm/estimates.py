@@ -3,12 +3,16 @@
 from gateway.llm.view import Reply, Request, Tokens
 
 BYTES_PER_TOKEN = 4
+# No text that a model writes averages more.
+MOST_BYTES_PER_TOKEN = 6
 # An image's tokens have nothing to do with the length of its base64.
 TOKENS_PER_ATTACHMENT = 1500
 # Held for a request that sets no output limit.
 DEFAULT_OUTPUT_HOLD = 4096
 # Reasoning is billed but not sent, so a silent upstream is taken to be producing it.
 HIDDEN_TOKENS_PER_SECOND = 50
+# A provider goes on producing until it notices that a stream was cut.
+UNSEEN_TOKENS, UNSEEN_SECONDS = 16, 0.25
 
 
 def input_tokens(text_bytes: int, attachments: int) -> int:
@@ -21,25 +25,57 @@ def hold(request: Request) -> Tokens:
     return Tokens(input=request.estimated_input_tokens * 4 // 3, output=output_limit * request.choices)
 
 
-def used(request: Request, reply: Reply, silent_seconds: float) -> Tokens:
-    """The likely use of a call with no final usage: what was seen, and hidden reasoning within the hold."""
-    seen = _tokens_in(
-        sum(
-            len(text.encode(errors="replace"))
-            for message in reply.messages
-            for text in (
-                message.text,
-                message.reasoning,
-                *(call.name + call.arguments for call in message.tool_calls),
-            )
-        )
-    )
-    output = min(seen + int(silent_seconds * HIDDEN_TOKENS_PER_SECOND), hold(request).output)
+def least_output(reply: Reply, output_frames: int) -> int:
+    """Errs low, so that a provider that keeps to its limit is never cut. A few frames carry no token."""
+    return max(output_frames * 9 // 10 - 8, _output_bytes(reply) // MOST_BYTES_PER_TOKEN)
+
+
+def used(request: Request, reply: Reply, silent_seconds: float, held_output: int | None = None) -> Tokens:
+    """The likely use of a whole reply with no usage: what was seen, and hidden reasoning within the hold."""
+    seen = _tokens_in(_output_bytes(reply))
+    output = min(seen + int(silent_seconds * HIDDEN_TOKENS_PER_SECOND), held_output or hold(request).output)
     if request.output_limit is None:
         output = max(output, seen)
+    return _at_least(reply, Tokens(input=request.estimated_input_tokens, output=output))
+
+
+def used_until_cut(
+    request: Request,
+    reply: Reply,
+    output_frames: int,
+    silent_seconds: float,
+    seconds: float,
+    most: int | None,
+) -> Tokens:
+    """The use of a reply that was cut `seconds` after its request left.
+
+    It errs high, as a hold does, since a cap must hold against the provider's own count.
+    """
+    output = max(output_frames, _tokens_in(_output_bytes(reply)) * 4 // 3)
+    if output:
+        pace = output / max(seconds - silent_seconds, UNSEEN_SECONDS)
+        output += UNSEEN_TOKENS + int(pace * UNSEEN_SECONDS)
+    hidden = int(silent_seconds * HIDDEN_TOKENS_PER_SECOND)
+    output = min(output + hidden, max(output, DEFAULT_OUTPUT_HOLD) if most is None else most)
+    return _at_least(reply, Tokens(input=hold(request).input, output=output))
+
+
+def _at_least(reply: Reply, estimate: Tokens) -> Tokens:
     # Some servers report running counts, which are exact as far as they go.
-    so_far = reply.tokens or Tokens(input=request.estimated_input_tokens)
-    return so_far._replace(output=max(so_far.output, output))
+    so_far = reply.tokens or estimate
+    return so_far._replace(output=max(so_far.output, estimate.output))
+
+
+def _output_bytes(reply: Reply) -> int:
+    return sum(
+        len(text.encode(errors="replace"))
+        for message in reply.messages
+        for text in (
+            message.text,
+            message.reasoning,
+            *(call.name + call.arguments for call in message.tool_calls),
+        )
+    )
 
 
 def _tokens_in(size: int) -> int:

@@ -14,7 +14,7 @@ from gateway.receipts.events import Rates, Usage
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
 
-_PER = 1_000_000
+PER = 1_000_000
 # Rates by the input size above which they apply, smallest first.
 _Tiers = tuple[tuple[int, Rates], ...]
 
@@ -49,7 +49,7 @@ def charge(tokens: Tokens, rates: Rates | None, *, estimated: bool) -> Usage:
         + tokens.cache_write * rates.cache_write
         + tokens.output * rates.output
     )
-    return Usage(*tokens, (scaled + _PER // 2) // _PER, estimated, False)
+    return Usage(*tokens, (scaled + PER // 2) // PER, estimated, False)
 
 
 def load_catalogue() -> "DataSnapshot":

@@ -15,7 +15,8 @@ class Findings(list[Finding]):
         `reason` completes 'The policy "name" …', and says what the caller can do about it.
         """
         finding = Finding(policy.name, policy.kind, action.of(policy.enforces), reason, tool)
-        if (policy.enforces or len(self) < MAX_FINDINGS) and finding not in self:
+        # Each refusal counts, even of the same tool twice.
+        if finding.action is Action.REFUSED or (len(self) < MAX_FINDINGS and finding not in self):
             self.append(finding)
         return policy.enforces
 

@@ -7,7 +7,7 @@ import pytest
 from gateway import pipeline
 from gateway.http import exchange as exchanges
 from gateway.http.exchange import ClientLeft, Exchange
-from gateway.journal.entries import Result
+from gateway.journal.attempts import Result
 from gateway.models import Session
 from gateway.receipts.events import UNLINKED, CallFinished, Outcome
 from gateway.refusals import Code, Refusal
@@ -37,11 +37,11 @@ class ScriptedCall:
     def decide(self, caller):
         return pipeline.Decision([self], self.gates)
 
-    def intent(self, call_id, number):
+    def intent(self, call_id, number, accounts):
         self.prepared.event.call = call_id
         return self.prepared
 
-    async def forward(self):
+    async def forward(self, hold):
         await self.script(self.exchange)
 
     def interrupted(self, outcome):

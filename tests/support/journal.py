@@ -3,10 +3,11 @@
 import json
 
 from gateway.journal import leases
+from gateway.journal.attempts import Intent, Result
 from gateway.journal.batch import OpenCall, append
 from gateway.journal.closing import close_session
 from gateway.journal.content import redacted_pieces, scanner_for
-from gateway.journal.entries import Begin, Intent, Reconcile, Result, Settle
+from gateway.journal.entries import Begin, Reconcile, Settle
 from gateway.journal.errors import JournalError
 from gateway.journal.ids import new_id
 from gateway.journal.reading import iter_bundle

@@ -1,0 +1,150 @@
+"""What a call brings to the journal, and how each part is written into its session and its ledgers."""
+
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from gateway.journal import histories
+from gateway.journal.batch import Batch, OpenCall
+from gateway.journal.content import Piece
+from gateway.journal.heads import LockedSession
+from gateway.ledgers.admission import Admission
+from gateway.ledgers.book import Holds, decode_holds, encode_holds
+from gateway.ledgers.demands import ModelDemand, ToolDemand
+from gateway.receipts.content import salted_digest
+from gateway.receipts.events import (
+    UNLINKED,
+    Amounts,
+    CallFinished,
+    CallRefused,
+    CallStarted,
+    ContentRefs,
+    Failure,
+    Finding,
+    Outcome,
+    ToolChecked,
+)
+from gateway.refusals import Refusal
+
+
+class Intent(msgspec.Struct):
+    """An attempt's first event, before the journal links it and fills in its digests and holds."""
+
+    event: CallStarted
+    messages: list[Piece]
+    pieces: dict[str, Piece]
+    sent: bytes  # the fingerprint of the bytes that go upstream
+    findings: Sequence[Finding] = ()
+    demand: ModelDemand | None = None
+    # Rewrites the request for this output limit, or for the caller's own, and returns its new fingerprint.
+    limit_output: Callable[[int | None], bytes] | None = None
+
+
+class Result(msgspec.Struct):
+    """An attempt's last event, likewise."""
+
+    event: CallFinished
+    pieces: dict[str, Piece] = {}
+    received: bytes | None = None
+    # The tool calls of the reply that policies refused.
+    refused_tools: Sequence[ToolChecked] = ()
+
+    @classmethod
+    def not_sent(cls, intent: Intent) -> "Result":
+        started = intent.event
+        return cls(CallFinished(*UNLINKED, started.call, started.attempt, Outcome.NOT_SENT, None))
+
+
+class Check(msgspec.Struct):
+    """A verdict on a tool. If there is a demand, its ledgers have the last word."""
+
+    event: ToolChecked
+    pieces: dict[str, Piece]
+    findings: Sequence[Finding]
+    demand: ToolDemand | None
+
+
+def store_roles(session: LockedSession, pieces: dict[str, Piece]) -> ContentRefs:
+    return dict(zip(pieces, session.store(pieces.values()), strict=True))
+
+
+def start_attempt(
+    batch: Batch, session: LockedSession, intent: Intent, admission: Admission | None
+) -> Refusal | None:
+    """Append the intent and place its holds, or append and return its ledgers' refusal."""
+    head, event, holds = session.head, intent.event, None
+    event.findings = [*intent.findings, *admission.findings()] if admission else list(intent.findings)
+    if admission and admission.obstacle:
+        refusal = admission.refuse()
+        session.append(_refused(event, refusal), batch.time)
+        return refusal
+    if admission:
+        holds = _place_holds(intent, admission)
+    event.prefix = None
+    if head.name_key and intent.messages:
+        fingerprints = [piece.fingerprint for piece in intent.messages]
+        event.prefix, head.histories = histories.advance(
+            head.histories, head.secret, head.event_count, fingerprints
+        )
+    new_messages = intent.messages
+    if event.prefix:
+        new_messages = new_messages[: event.prefix.start] + new_messages[event.prefix.count :]
+    refs = store_roles(session, intent.pieces)
+    refs["messages"] = session.store(new_messages)
+    event.content, event.sent = refs, salted_digest(head.secret, intent.sent)
+    batch.set_call(
+        event.call, OpenCall(event.call, head.id, batch.lease_id, event.attempt, head.event_count, holds)
+    )
+    session.append(event, batch.time)
+    return None
+
+
+def release_holds(batch: Batch, call: OpenCall | None, event: CallFinished) -> Amounts | None:
+    """Turn a call's holds into charges. The caller then drops them from the open call."""
+    return batch.book.settle(decode_holds(call.holds), event) if call and call.holds else None
+
+
+def finish_attempt(batch: Batch, session: LockedSession, result: Result, event: CallFinished) -> None:
+    event.content = store_roles(session, result.pieces) or None
+    event.received = salted_digest(session.head.secret, result.received) if result.received else None
+    session.append(event, batch.time)
+
+
+def record_check(
+    batch: Batch, session: LockedSession, check: Check, admission: Admission | None
+) -> Refusal | None:
+    event, refusal = check.event, None
+    event.findings = [*check.findings, *(admission.findings() if admission else ())]
+    if admission:
+        refusal = admission.refuse() if admission.obstacle else None
+        event.error = Failure(refusal.code.value, refusal.message) if refusal else None
+        event.charges = None if refusal else admission.take(is_over=True)[1] or None
+    event.content = store_roles(session, check.pieces)
+    session.append(event, batch.time)
+    # A "no" is an answer. Only a "not yet" is an error.
+    return refusal if refusal and refusal.code.status == 429 else None
+
+
+def _place_holds(intent: Intent, admission: Admission) -> bytes:
+    event, grant = intent.event, admission.grant
+    limit = grant.lowered[0] if grant.lowered else None
+    if limit != event.output_limit and intent.limit_output:
+        event.output_limit, intent.sent = limit, intent.limit_output(limit)
+    holds, charges = admission.take()
+    event.hold, event.holds, event.charges = grant.usage or event.hold, holds or None, charges or None
+    return encode_holds(Holds(event.hold, holds))
+
+
+def _refused(started: CallStarted, refusal: Refusal) -> CallRefused:
+    return CallRefused(
+        *UNLINKED,
+        call=started.call,
+        config_version=started.config_version,
+        key=started.key,
+        kind=started.kind,
+        status=refusal.code.status,
+        error=Failure(refusal.code.value, refusal.message),
+        model=started.model,
+        token=started.token,
+        findings=started.findings,
+    )

@@ -1,0 +1,36 @@
+"""A running attempt's hold, as its worker sees it."""
+
+from gateway.journal.attempts import Intent
+from gateway.journal.batch import Placed
+from gateway.journal.entries import RaiseHold
+from gateway.journal.writer import Writer
+from gateway.ledgers import meters
+from gateway.refusals import Refusal
+from tenants.snapshot import EvidenceKeys
+
+
+class Hold:
+    __slots__ = ("_intent", "_keys", "_placed", "_writer", "output_tokens")
+
+    def __init__(self, writer: Writer, keys: EvidenceKeys, placed: Placed, intent: Intent) -> None:
+        self._writer, self._keys, self._placed, self._intent = writer, keys, placed, intent
+        self.output_tokens = intent.event.hold.output_tokens
+
+    @property
+    def binds(self) -> bool:
+        """Whether an enforced budget counts on the output staying within it."""
+        demand = self._intent.demand
+        return demand is not None and any(
+            account.is_budget and account.policy.enforces and account.meter != meters.TURNS
+            for account in demand.accounts
+        )
+
+    async def extend(self, seen: int) -> None:
+        """Hold more than `seen` output tokens, or raise the Refusal of the budget that has no more."""
+        assert self._intent.demand
+        entry = RaiseHold(self._keys, self._placed, self._intent.event, self._intent.demand, seen)
+        await self._writer.commit(entry)
+        if isinstance(entry.answer, Refusal):
+            raise entry.answer
+        assert entry.answer
+        self.output_tokens = entry.answer.output_tokens
