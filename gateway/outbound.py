@@ -59,6 +59,43 @@ def why_unreachable(error: BaseException | None) -> str | None:
     return ADDRESS_REFUSED if ADDRESS_REFUSED in str(error.os_error) else "the connection was refused"
 
 
+async def ask(
+    client: aiohttp.ClientSession,
+    url: str,
+    body: bytes,
+    headers: Mapping[str, str],
+    timeout: float,
+    limit: int,
+) -> bytes:
+    """POST a JSON question that is harmless to repeat. Returns a 200's body, of at most `limit` bytes."""
+    headers = {**headers, "Content-Type": "application/json", "Accept-Encoding": "identity"}
+
+    async def post() -> bytes:
+        async with client.post(
+            url, data=body, headers=headers, allow_redirects=False, auto_decompress=False
+        ) as response:
+            if response.status != 200:
+                raise Unreachable(f"it answered with status {response.status}")
+            answer = bytearray()
+            async for chunk in response.content.iter_any():
+                answer += chunk
+                if len(answer) > limit:
+                    raise Unreachable(f"its answer is over {limit // 1024} KiB")
+            return bytes(answer)
+
+    try:
+        async with asyncio.timeout(timeout):
+            try:
+                return await post()
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+                # The server may have closed a pooled connection just as it was taken.
+                return await post()
+    except TimeoutError:
+        raise Unreachable(f"it did not answer within {timeout:g} s") from None
+    except aiohttp.ClientError as error:
+        raise Unreachable(why_unreachable(error) or "it gave no valid HTTP reply") from None
+
+
 def fetch(
     method: str,
     url: str,

@@ -8,6 +8,7 @@ from gateway.http.consumer import GatewayConsumer
 from gateway.http.exchange import Exchange
 from gateway.identity.callers import Caller
 from gateway.llm.call import ModelCall
+from gateway.policy.decide import may_use
 from gateway.refusals import Code, Refusal
 from gateway.worker import current_worker
 from tenants.snapshot import Route
@@ -28,14 +29,15 @@ class ModelListConsumer(AgentConsumer):
     """A pattern is not a name that can be asked for, so it is not listed."""
 
     async def answer(self, exchange: Exchange, caller: Caller, **route: str) -> None:
-        listed = [_describe(caller, name, found) for name, found in caller.snapshot.routes.items()]
+        routes = caller.snapshot.routes.items()
+        listed = [_describe(caller, name, found) for name, found in routes if may_use(caller, name, found)]
         await exchange.reply_json({"object": "list", "data": listed})
 
 
 class ModelConsumer(AgentConsumer):
     async def answer(self, exchange: Exchange, caller: Caller, **route: str) -> None:
         found = caller.snapshot.route_for(route["model"])
-        if found is None:
+        if found is None or not may_use(caller, route["model"], found):
             raise Refusal(Code.MODEL_NOT_FOUND, "There is no such model here.")
         await exchange.reply_json(_describe(caller, route["model"], found))
 

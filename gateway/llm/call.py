@@ -3,19 +3,23 @@
 import asyncio
 from typing import Any
 
+from msgspec.structs import replace
+
 from gateway.http import body as bodies
 from gateway.http.exchange import Exchange
 from gateway.identity.callers import Caller
-from gateway.journal.content import Piece, redacted_pieces
+from gateway.journal.content import Piece, redacted_piece, redacted_pieces
 from gateway.llm.attempt import ModelAttempt, Parsed
 from gateway.llm.codec import Dialect
 from gateway.llm.screening import screen_request
 from gateway.llm.view import Request
 from gateway.pipeline import Decision
-from gateway.policy.decide import choose_route
+from gateway.policy.authzen import model_gates
+from gateway.policy.decide import allowed_targets, choose_route
 from gateway.policy.detectors import CredentialScanner
 from gateway.policy.findings import Findings
 from gateway.policy.guardrails import storage_scanner
+from gateway.policy.loops import judge_loops
 from gateway.refusals import Refusal
 from gateway.worker import Worker
 
@@ -49,31 +53,37 @@ class ModelCall:
             self._parsed = self._read(body, encoding, caller, session)
 
     def decide(self, caller: Caller) -> Decision:
-        route = choose_route(caller, self._parsed.request)
+        worker, session, findings, request = self._worker, self._session, self.findings, self._parsed.request
+        route = choose_route(caller, request)
+        targets = allowed_targets(caller, request.model, route, findings)
+        parsed = self._parsed
+        note, on_reply = judge_loops(caller, session, self._dialect, *self._as_sent, findings)
+        if on_reply:
+            parsed = replace(parsed, on_reply=on_reply)
+        if note:
+            parsed = _with_note(parsed, note)
         return Decision(
-            [
-                ModelAttempt(
-                    self._worker,
-                    self._exchange,
-                    caller,
-                    self._parsed,
-                    route,
-                    target,
-                )
-                for target in route.targets
-            ]
+            [ModelAttempt(worker, self._exchange, caller, parsed, route, target) for target in targets],
+            model_gates(worker, caller, session, request, targets, findings),
         )
 
     def _read(self, body: bytes, encoding: bytes, caller: Caller, session: str | None) -> Parsed:
         body, document, changes = bodies.decode_json(body, encoding)
         request = self._dialect.read_request(document, len(body))
-        self.model = request.model
+        self.model, self._session, self._as_sent = request.model, session, (body, request)
         body, request, masks = screen_request(caller, self._dialect, body, request, self.findings)
         changes += masks
         scanner = storage_scanner(caller)
         # Only a named session resends its history.
         scope = b"%d %d " % (caller.principal.agent_id, caller.snapshot.version) if session else b""
         return Parsed(self._dialect, body, changes, request, *_pieces(request, scanner, scope), scanner)
+
+
+def _with_note(parsed: Parsed, note: str) -> Parsed:
+    body, request = parsed.dialect.with_note(parsed.body, parsed.request, note)
+    messages = [*parsed.messages, redacted_piece(request.messages[-1], parsed.scanner)]
+    changes = [*parsed.changes, "corrective_message_added"]
+    return replace(parsed, body=body, request=request, messages=messages, changes=changes)
 
 
 def _pieces(

@@ -22,9 +22,8 @@ class NameLists:
         self.denied = Names(spec.deny, loose=True)
         self._allowed = None if spec.allow is None else Names(spec.allow)
 
-    def allows(self, name: str) -> bool:
-        """Whether `allow` lets it through, whatever `deny` says."""
-        return self._allowed is None or name in self._allowed
+    def refuses(self, name: str) -> bool:
+        return name in self.denied or (self._allowed is not None and name not in self._allowed)
 
 
 def observers_first(policies: list[Policy[S]]) -> list[Policy[S]]:

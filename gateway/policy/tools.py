@@ -73,7 +73,7 @@ class _ToolRules:
         objections: list[_Objection] = [
             (policy, f'the tool "{{tool}}". {_INSTEAD}')
             for policy, lists in self._lists
-            if binds(policy) and (tool in lists.denied or not lists.allows(tool))
+            if binds(policy) and lists.refuses(tool)
         ]
         missions = [(policy, intents) for policy, intents in self._missions if binds(policy)]
         objections += [(policy, why) for policy, intents in missions if (why := intents.objection(tool))]

@@ -71,9 +71,30 @@ class Loop(Spec, frozen=True, kw_only=True):
         Literal["refuse", "correct", "end"],
         Meta(description="Refuse the call, add a corrective message to it, or end the session."),
     ] = "refuse"
+    message: Annotated[
+        str, Meta(max_length=2000, description="Your own corrective message, for the action correct.")
+    ] = ""
+    ignore_tools: Annotated[
+        Patterns, Meta(description="Tools that agents may call again and again, such as your own polls.")
+    ] = []
+
+    def __post_init__(self) -> None:
+        if self.message and self.action != "correct":
+            raise ValueError("only the action correct sends a message")
+        if not "".join(self.message.split()).isprintable():
+            raise ValueError("the message holds a character that is not text")
 
 
 class Authzen(Spec, frozen=True, kw_only=True):
     """Asks an AuthZEN decision point, once the other policies have passed a call."""
 
     backend: Annotated[Label, Meta(description="A backend of kind authzen.")]
+    calls: Annotated[Literal["all", "models", "tools"], Meta(description="Which calls to ask about.")] = "all"
+    send_arguments: Annotated[
+        bool, Meta(description="Also send a tool's arguments, with credentials redacted.")
+    ] = False
+    timeout_seconds: Annotated[int, Meta(ge=1, le=30, description="How long to wait for a decision.")] = 3
+
+    def __post_init__(self) -> None:
+        if self.send_arguments and self.calls == "models":
+            raise ValueError("only tool calls have arguments to send, so set calls to all or tools")

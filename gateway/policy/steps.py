@@ -1,0 +1,191 @@
+"""An agent's steps, read from the end of its history, and whether two of them are alike.
+
+When in doubt they are not: a missed loop costs money that a budget still caps, and a false alarm stops work.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import jiter
+import msgspec
+
+from gateway.llm.view import Message
+from gateway.policy import wording
+
+# Past these, texts are alike only if they are equal, which bounds the work for any history.
+MAX_STEP_MESSAGES = 64
+MAX_COMPARED_RESULT = 256 * 1024
+MAX_COMPARED_ACTION = 4096
+MAX_DIFFERING_TEXT = 4096
+# A shorter result may only acknowledge the call, and so is the same for every item of a batch.
+MIN_SUBSTANTIAL_RESULT = 400
+
+_COMMAND_ARGUMENTS = {"command", "cmd"}
+_ABOUT_A_COMMAND = {"description", "explanation", "justification", "reason", "timeout", "timeout_ms"}
+_NEW_EACH_TIME = {"idempotency_key", "nonce"}
+# Where an agent without tool calls writes its action, after a thought that it words anew each time.
+_WRITTEN_ACTION = re.compile(r"```|^Action:|^<(?!think)[a-z_]+>", re.MULTILINE)
+_DIGITS = re.compile(r"\d+")
+
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+class Step:
+    """What the model said and called, and all that came back before it spoke again."""
+
+    def __init__(self, own: Sequence[Message], answers: Sequence[Message]) -> None:
+        self._own, self._answers = own, answers
+        self._calls = [call for message in own for call in message.tool_calls]
+        self.tools = sorted([call.name for call in self._calls])
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join([message.text for message in self._own])
+
+    @cached_property
+    def action(self) -> str:
+        """The arguments of its calls, or else the action that it wrote out."""
+        if self._calls:
+            return "\n".join(sorted([call.arguments for call in self._calls]))
+        start = _WRITTEN_ACTION.search(self.text, 0, MAX_COMPARED_ACTION)
+        return self.text[start.start() :] if start else self.text
+
+    @cached_property
+    def result(self) -> str:
+        """An agent without tool calls gets its results as a user's messages."""
+        texts = [message.text for message in self._answers if not self._calls or _is_result(message)]
+        return "\n".join(sorted(texts))
+
+    @cached_property
+    def failed(self) -> bool:
+        return wording.reports_failure(self.result)
+
+    @cached_property
+    def _remarks(self) -> list[str]:
+        """What a person, or the agent's own program, added to the results of tool calls."""
+        return [message.text for message in self._answers if self._calls and not _is_result(message)]
+
+    @cached_property
+    def _arguments(self) -> list[tuple[str, Any]]:
+        if not self._calls:
+            return [("", self.action)]
+        calls = [(call.name, _essentials(call.arguments)) for call in self._calls]
+        return sorted(calls, key=_encode_sorted) if len(calls) > 1 else calls
+
+    @cached_property
+    def _wording(self) -> tuple[Any, set[str]]:
+        words: set[str] = set()
+        return _without_prose(self._arguments, words), words
+
+    def may_repeat(self, other: "Step") -> bool:
+        """A quick test that spares most steps the thorough one."""
+        length = len(self.result)
+        return self.tools == other.tools and abs(length - len(other.result)) <= 32 + length // 50
+
+    def _has_outcome_of(self, other: "Step") -> bool:
+        # The view does not show what is in a screenshot, so it may be new.
+        return (
+            not any(message.attachments for message in (*self._answers, *other._answers))
+            and _differ_only_in(self.result, other.result, self._without_noise)
+            and len(self._remarks) == len(other._remarks)
+            and _differ_only_in("\n".join(self._remarks), "\n".join(other._remarks), _without_numbers)
+        )
+
+    def _without_noise(self, line: str) -> str:
+        # In a success, a new time or id may be the very thing that was asked for.
+        return wording.without_times_and_ids(line) if self.failed else wording.without_bookkeeping(line)
+
+
+def are_alike(steps: Sequence[Step]) -> bool:
+    """Whether they all did nearly the same, with the same outcome."""
+    first, *others = steps
+    if not all(first._has_outcome_of(step) for step in others):
+        return False
+    if all(step.action == first.action for step in others):
+        return True
+    if any(len(step.action) > MAX_COMPARED_ACTION for step in steps):
+        return False
+    if all(step._arguments == first._arguments for step in others):
+        return True
+    return (first.failed or len(first.result) >= MIN_SUBSTANTIAL_RESULT) and _are_rewordings(steps)
+
+
+def latest_steps(messages: Sequence[Any], read: Callable[[Any], Message]) -> Iterator[Step]:
+    """The newest first. It reads no further back than it is asked to."""
+    own: list[Message] = []
+    answers: list[Message] = []
+    for message in map(read, reversed(messages)):
+        if message.role == "assistant":
+            own.append(message)
+        elif own:
+            yield Step(own[::-1], answers[::-1])
+            own, answers = [], [message]
+        else:
+            answers.append(message)
+        if len(own) + len(answers) > MAX_STEP_MESSAGES:
+            return
+    if own:
+        yield Step(own[::-1], answers[::-1])
+
+
+def _is_result(message: Message) -> bool:
+    return bool(message.answers) or message.role in ("tool", "function")
+
+
+def _essentials(arguments: str) -> Any:
+    try:
+        value = jiter.from_json(arguments.encode(), allow_inf_nan=False)
+    except ValueError:
+        return arguments
+    if not isinstance(value, dict):
+        return value
+    incidental = _NEW_EACH_TIME | _ABOUT_A_COMMAND if _COMMAND_ARGUMENTS & value.keys() else _NEW_EACH_TIME
+    return {name: member for name, member in value.items() if name not in incidental}
+
+
+def _without_prose(value: Any, words: set[str]) -> Any:
+    """Moves the words of each phrase into `words`. Its numbers, paths and other exact terms stay."""
+    if isinstance(value, dict):
+        return {name: _without_prose(member, words) for name, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_prose(member, words) for member in value]
+    if not isinstance(value, str) or value.count(" ") < 2:
+        return value
+    stems, terms = wording.stems_and_terms(value)
+    words |= stems
+    return terms
+
+
+def _are_rewordings(steps: Sequence[Step]) -> bool:
+    """Rewording shuffles a few words, where a batch brings a new one with each item."""
+    frame, words = steps[0]._wording
+    wordings = [step._wording for step in steps]
+    if any(other != frame or 2 * len(words & used) < len(words | used) for other, used in wordings):
+        return False
+    uses = Counter(word for _, used in wordings for word in used)
+    return 2 * sum(any(uses[word] == 1 for word in used) for _, used in wordings) < len(steps)
+
+
+def _without_numbers(line: str) -> str:
+    return _DIGITS.sub("0", line)
+
+
+def _differ_only_in(one: str, other: str, without_noise: Callable[[str], str]) -> bool:
+    if one == other:
+        return True
+    if len(one) > MAX_COMPARED_RESULT:
+        return False
+    # Output that is wrapped in JSON has its line breaks escaped.
+    lines, other_lines = (text.replace("\\n", "\n").split("\n") for text in (one, other))
+    if len(lines) != len(other_lines):
+        return False
+    allowance = MAX_DIFFERING_TEXT
+    for line, other_line in zip(lines, other_lines, strict=True):
+        if line != other_line:
+            allowance -= max(len(line), len(other_line))
+            if allowance < 0 or without_noise(line) != without_noise(other_line):
+                return False
+    return True
