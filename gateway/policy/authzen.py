@@ -10,6 +10,7 @@ import msgspec
 from gateway import outbound
 from gateway.identity.callers import Caller
 from gateway.journal.content import redacted_piece
+from gateway.journal.errors import Stale
 from gateway.journal.ids import new_id
 from gateway.llm.view import Request
 from gateway.pipeline import Gate
@@ -86,6 +87,10 @@ async def _gate(
     resource: _Resource,
     findings: Findings,
 ) -> None:
+    # Admission would notice a change too late: after the question went to a point that may be retired.
+    current = await worker.snapshots.current(caller.snapshot.keys.tenant)
+    if current is None or current.version != caller.snapshot.version:
+        raise Stale
     tool, request_id = resource.id if resource.type == "tool" else None, new_id()
     question = _question(caller, session, policy, resource)
     try:
