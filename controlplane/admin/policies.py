@@ -1,3 +1,106 @@
+"""Policies. Each kind's form is drawn from its spec, so adding one starts with choosing the kind."""
+
 from typing import Any
 
-ADMINS: dict[Any, Any] = {}
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from django.http import HttpRequest
+from django.template.response import TemplateResponse
+from django.utils.html import escape
+from django.utils.text import Truncator
+
+from controlplane.admin.base import ConfigAdmin, Form
+from controlplane.admin.spec_fields import Lines, form_fields
+from tenants.actions.editing import Edit, refuse_if_taken
+from tenants.actions.policies import retire_policy, save_policy
+from tenants.models import Policy
+from tenants.policies.kinds import KINDS, read_spec
+from tenants.policies.reading import InvalidSpec
+from tenants.policies.shapes import fields_of, given_fields
+
+
+class PolicyForm(Form):
+    agents = Lines(required=False, help_text="Names or patterns, one a line. Empty for every agent.")
+
+    kind: str
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.instance.pk:
+            self.initial |= given_fields(read_spec(self.kind, self.instance.spec))
+
+    def clean_agents(self) -> list[str]:
+        return list(map(str, self.cleaned_data["agents"] or ()))
+
+
+_FORMS = {
+    kind: type("PolicyForm", (PolicyForm,), {"kind": kind, **form_fields(spec)})
+    for kind, spec in KINDS.items()
+}
+
+
+class PolicyAdmin(ConfigAdmin):
+    removal = (
+        "The policy is retired, and binds no further call. Its ledgers and the events that name it stay."
+    )
+    identity = ("tenant", "name")
+    list_display = ("name", "tenant", "kind", "mode", "binds")
+    list_filter = ("tenant", "kind", "mode")
+    search_fields = ("name",)
+
+    def binds(self, policy: Policy) -> str:
+        return Truncator(", ".join(policy.agents)).chars(80) or "every agent"
+
+    def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> Any:
+        kind = request.GET.get("kind")
+        if kind in KINDS:
+            return super().add_view(request, form_url, {"title": f"Add {kind} policy"})
+        context = self.admin_site.each_context(request) | {
+            "title": "Add policy",
+            "opts": self.opts,
+            "kinds": {kind: spec.__doc__ for kind, spec in KINDS.items()},
+        }
+        return TemplateResponse(request, "admin/choose_kind.html", context)
+
+    def get_form(self, request: HttpRequest, obj: Policy | None = None, **kwargs: Any) -> type[Form]:
+        return super().get_form(request, obj, form=_FORMS[_kind(request, obj)], **kwargs)
+
+    def get_fieldsets(self, request: HttpRequest, obj: Policy | None = None) -> list[Any]:
+        kind = _kind(request, obj)
+        own = {"fields": tuple(fields_of(KINDS[kind])), "description": escape(KINDS[kind].__doc__)}
+        return [(None, {"fields": ("tenant", "name", "mode", "agents")}), (kind.capitalize(), own)]
+
+    def save(self, edit: Edit, form: Form, formsets: list[Any]) -> Policy:
+        assert isinstance(form, PolicyForm)
+        draft: Policy = form.instance
+        if draft.pk is None:
+            refuse_if_taken(Policy.active(edit.tenant).filter(name=draft.name), "name")
+        spec = {name: form.cleaned_data[name] for name in fields_of(KINDS[form.kind])}
+        agents = form.cleaned_data["agents"]
+        try:
+            return save_policy(
+                edit, name=draft.name, kind=form.kind, spec=spec, agents=agents, mode=draft.mode
+            )
+        except InvalidSpec as error:
+            raise _by_form_field(error) from None
+
+    def remove(self, edit: Edit, obj: Policy) -> None:
+        retire_policy(edit, obj)
+
+
+def _kind(request: HttpRequest, policy: Policy | None) -> str:
+    return policy.kind if policy else request.GET["kind"]
+
+
+def _by_form_field(error: InvalidSpec) -> ValidationError:
+    """A mistake inside a box shows at the box, and says where in it."""
+    errors: dict[str, Any] = {}
+    for mistake in error.mistakes:
+        field, *inside = mistake.path or (NON_FIELD_ERRORS,)
+        where = ", ".join(f"item {step + 1}" if isinstance(step, int) else step[:100] for step in inside)
+        errors.setdefault(str(field), []).append(
+            f"At {where}: {mistake.message}" if where else mistake.message
+        )
+    return ValidationError(errors)
+
+
+ADMINS: dict[Any, Any] = {Policy: PolicyAdmin}

@@ -1,7 +1,6 @@
 """The one shape of every REST error. docs/rest-api.md lists the codes."""
 
 import logging
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,8 +14,12 @@ from rest_framework.settings import api_settings
 from controlplane.dashboard.downloads import NoReceiptYet
 from gateway.journal.errors import Busy, Quarantined, Unavailable
 from tenants.actions.editing import ALREADY_EXISTS
+from tenants.models import PRICE_PARTS
 
 logger = logging.getLogger(__name__)
+
+# A price is one object here, and four columns to the actions.
+_PRICE_FIELDS = {f"price_{part}": f"price.{part}" for part in PRICE_PARTS}
 
 
 class ApiError(Exception):
@@ -72,9 +75,8 @@ def _translate(exception: Exception) -> ApiError | None:
 
 def _from_action(exception: django.ValidationError) -> ApiError:
     errors = exception.update_error_dict({})
-    # A price is one object here, and four columns to the actions.
     fields = {
-        re.sub("^price_", "price.", field): django.ValidationError(found).messages
+        _PRICE_FIELDS.get(field, field): django.ValidationError(found).messages
         for field, found in errors.items()
     }
     if any(error.code == ALREADY_EXISTS for found in errors.values() for error in found):

@@ -4,12 +4,23 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
 
+from controlplane.api import spec_schemas  # noqa: F401 (drf-spectacular finds its extensions once imported)
 from controlplane.api.base import NamedViewSet
 from controlplane.api.fields import OneOf, Text
-from tenants.actions.editing import Edit
-from tenants.actions.policies import MAX_AGENT_PATTERNS, refuse_other_kind, retire_policy, save_policy
+from tenants.actions.editing import Edit, editing
+from tenants.actions.policies import (
+    MAX_AGENT_PATTERNS,
+    add_top_up,
+    refuse_other_kind,
+    retire_policy,
+    save_policy,
+)
 from tenants.models import Policy
 from tenants.policies.kinds import KINDS, read_spec
 from tenants.policies.shapes import given_fields
@@ -19,7 +30,12 @@ class PolicySerializer(serializers.Serializer[Any]):
     name = Text()
     kind = OneOf(list(KINDS))
     mode = OneOf(Policy.Mode.values, required=False)
-    agents = serializers.ListField(child=Text(), required=False, max_length=MAX_AGENT_PATTERNS)
+    agents = serializers.ListField(
+        child=Text(),
+        required=False,
+        max_length=MAX_AGENT_PATTERNS,
+        help_text="Names or patterns. Empty for every agent.",
+    )
     created_at = serializers.DateTimeField(read_only=True)
 
     def to_internal_value(self, data: Any) -> dict[str, Any]:
@@ -30,6 +46,10 @@ class PolicySerializer(serializers.Serializer[Any]):
     def to_representation(self, policy: Policy) -> dict[str, Any]:
         spec = given_fields(read_spec(policy.kind, policy.spec), with_defaults=True)
         return {**super().to_representation(policy), **exact_numbers(spec)}
+
+
+class TopUpSerializer(serializers.Serializer[Any]):
+    """Only names the top-up's spec in the schema."""
 
 
 def exact_numbers(value: Any) -> Any:
@@ -59,6 +79,14 @@ class Policies(NamedViewSet):
 
     def remove(self, edit: Edit, target: Policy) -> None:
         retire_policy(edit, target)
+
+    @extend_schema(request=TopUpSerializer, responses={201: PolicySerializer})
+    @action(detail=True, methods=["post"], url_path="top-ups")
+    def top_ups(self, request: Request, **path: str) -> Response:
+        """Add one top-up to a budget, whatever others change meanwhile. Expired ones are dropped."""
+        fields = self.body()
+        with editing(self.actor, self.tenant) as edit:
+            return Response(self.get_serializer(add_top_up(edit, self.get_object(), fields)).data, status=201)
 
 
 VIEWSETS: dict[str, Any] = {"policies": Policies}

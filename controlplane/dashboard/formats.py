@@ -8,7 +8,7 @@ from django import template
 from django.utils.html import format_html
 
 from gateway.models import Session
-from gateway.receipts.events import Usage
+from gateway.receipts.events import Action, Event, Finding, Usage
 
 SHOWN_CHARACTERS = 1200
 SHOWN_LINES = 14
@@ -52,6 +52,23 @@ def moment(value: datetime | str, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
 @register.filter
 def words(code: str) -> str:
     return code.replace("_", " ")
+
+
+@register.filter
+def tone(action: Action) -> str:
+    """The class of a finding's badge. What a policy only would have done stays grey."""
+    if action is Action.REFUSED:
+        return "danger"
+    return "" if action.startswith("would_") else "info"
+
+
+@register.filter
+def other_findings(event: Event | None) -> list[Finding]:
+    """An event's findings, less the one that its error already spells out."""
+    error = getattr(event, "error", None)
+    said = error.message if error else ""
+    findings: list[Finding] = getattr(event, "findings", [])
+    return [finding for finding in findings if f'"{finding.policy}" {finding.reason}' not in said]
 
 
 @register.filter

@@ -16,11 +16,22 @@ from gateway.receipts.events import (
     CallRefused,
     CallStarted,
     Event,
+    Finding,
+    HoldRaised,
+    SessionClosed,
     SessionOpened,
+    ToolChecked,
 )
 
 PAGE_EVENTS = 60
 MAX_MESSAGES_PER_TURN = 12
+
+_NOTE_TEMPLATES = {
+    SessionOpened: "opened",
+    CallRefused: "refusal",
+    ToolChecked: "check",
+    SessionClosed: "closed",
+}
 
 
 @dataclass
@@ -30,6 +41,8 @@ class Attempt:
     finished: CallFinished | None = None
     reply: Content | None = None
     error: Content | None = None
+    # Those that no earlier attempt of the call has shown.
+    request_findings: list[Finding] = field(default_factory=list)
 
 
 @dataclass
@@ -58,12 +71,16 @@ class Note:
 
     event: Event
     subject: Content | None = None
+    arguments: Content | None = None
 
     @property
     def template(self) -> str:
-        if isinstance(self.event, CallRefused):
-            return "dashboard/timeline/refusal.html"
-        return f"dashboard/timeline/{'opened' if isinstance(self.event, SessionOpened) else 'closed'}.html"
+        return f"dashboard/timeline/{_NOTE_TEMPLATES[type(self.event)]}.html"
+
+    @property
+    def values(self) -> list[tuple[str, str]]:
+        # Not left to the template, where a payout named "items" would hide the method.
+        return list((getattr(self.event, "values", None) or {}).items())
 
 
 @dataclass
@@ -120,6 +137,8 @@ def _arrange(before: list[Event], shown: list[Event]) -> list[Turn | Note]:
     entries: list[Turn | Note] = []
     turns: dict[str, Turn] = {}
     for event in shown:
+        if isinstance(event, HoldRaised):
+            continue  # Bookkeeping: the outcome shows what the call cost.
         if not isinstance(event, CallStarted | CallFinished):
             entries.append(Note(event))
             continue
@@ -131,6 +150,8 @@ def _arrange(before: list[Event], shown: list[Event]) -> list[Turn | Note]:
         attempt = turn.attempts.setdefault(event.attempt, Attempt())
         if isinstance(event, CallStarted):
             attempt.started = event
+            told = {finding for other in turn.attempts.values() for finding in other.request_findings}
+            attempt.request_findings = [finding for finding in event.findings if finding not in told]
         else:
             attempt.finished = event
     return entries
@@ -138,11 +159,13 @@ def _arrange(before: list[Event], shown: list[Event]) -> list[Turn | Note]:
 
 def _add_content(session: Session, entries: list[Turn | Note]) -> None:
     turns = [entry for entry in entries if isinstance(entry, Turn)]
-    wanted = [content for turn in turns for content in _name_conversation(turn)]
+    wanted: list[Content] = []
     for entry in entries:
-        if isinstance(entry, Note) and (subject := _named(entry.event, "subject")):
-            entry.subject = subject
-            wanted.insert(0, subject)
+        if isinstance(entry, Turn):
+            wanted += _name_conversation(entry)
+        else:
+            entry.subject, entry.arguments = _named(entry.event, "subject"), _named(entry.event, "arguments")
+            wanted += filter(None, (entry.subject, entry.arguments))
     fill(session, wanted)
     replies: list[Message] = []
     for turn in turns:

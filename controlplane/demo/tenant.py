@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
+from typing import Any
 
 from django.core.management import CommandError
 from django.db import transaction
 
 from controlplane.demo.provider import MODEL
-from tenants.actions import agents, backends, keys, members, routes, tenants
+from tenants.actions import agents, backends, keys, members, policies, routes, tenants
 from tenants.actions.editing import editing
 from tenants.keys import Scope
-from tenants.models import AddressAllowance, Backend, BackendKind, Change, Tenant, User
+from tenants.models import AddressAllowance, Backend, BackendKind, Change, Policy, Tenant, User
 from tenants.roles import Actor, Role
 
 SLUG = "demo"
@@ -19,6 +20,10 @@ _ACTOR = Actor.operator("serve --demo")
 _AGENT = "demo-agent"
 _BACKEND = "stand-in"
 _HOST = "127.0.0.1"
+_POLICIES: dict[str, tuple[str, dict[str, Any]]] = {
+    "daily-budget": ("budget", {"per": "agent", "period": "day", "max_usd": 5}),
+    "no-deletes": ("tools", {"deny": ["*delete*"], "proposed": True}),
+}
 
 
 @contextmanager
@@ -35,6 +40,10 @@ def demo_tenant(provider_port: int) -> Iterator[tuple[User, str]]:
             sample_price = {"input": Decimal(3), "output": Decimal(15)}
             routes.save_route(edit, name=MODEL, targets=[(_BACKEND, "")], price=sample_price)
             agents.save_agent(edit, name=_AGENT)
+            if not Policy.of(tenant).exclude(name=policies.STARTER["name"]).exists():
+                # Only once, so that what a visitor makes of them survives a restart.
+                for name, (kind, spec) in _POLICIES.items():
+                    policies.save_policy(edit, name=name, kind=kind, spec=spec)
             _, key = keys.create_agent_key(edit, agent=_AGENT, scopes=Scope)
     try:
         yield owner, key

@@ -36,6 +36,7 @@ def demo_running(origin: str, stdout: OutputWrapper, stderr: OutputWrapper) -> I
                 return
             stdout.write(
                 "\nThe demo's provider is a built-in stand-in, not a real model, with sample prices.\n"
+                "Its agent has a budget of $5 a day, and may not use tools that delete.\n"
                 f"One session has run through the gateway. Its receipt, verified:\n\n{describe(verified)}\n\n"
                 + welcome(origin=public, tenant=SLUG, key=key, model=MODEL, sign_in_link=link)
             )

@@ -10,9 +10,10 @@ from nacl.exceptions import CryptoError
 
 from controlplane.doctor.results import Result, Status
 from controlplane.model_listing import ListingFailed, ServerDown, list_models
-from gateway.llm.pricing import rates_for
-from tenants.models import SERVED_MODEL_KINDS, SigningKey, Tenant
-from tenants.snapshot import Backend, Route, Snapshot, load_snapshot
+from controlplane.prices import unpriced_targets
+from gateway import outbound
+from tenants.models import SERVED_MODEL_KINDS, BackendKind, SigningKey, Tenant
+from tenants.snapshot import Backend, Snapshot, load_snapshot
 from tenants.vault import WrongMasterKey
 
 PARALLEL_BACKENDS = 8
@@ -53,6 +54,8 @@ def _signs(tenant: Tenant, purpose: str) -> bool:
 
 def _check_backend(slug: str, backend: Backend) -> Result:
     subject = f"{slug} backend {backend.name}"
+    if backend.kind == BackendKind.AUTHZEN:
+        return _check_decision_point(subject, backend)
     if backend.kind not in SERVED_MODEL_KINDS:
         return Result(Status.WARN, subject, f"Not checked: this release serves no {backend.kind} calls.")
     try:
@@ -64,6 +67,15 @@ def _check_backend(slug: str, backend: Backend) -> Result:
     return Result(Status.OK, subject, f"answers; models listed: {len(models)}")
 
 
+def _check_decision_point(subject: str, backend: Backend) -> Result:
+    # Any answer will do. Asking for a decision would leave a made-up one in the point's own log.
+    try:
+        outbound.fetch("GET", backend.url, address_allowed=backend.address_allowed)
+    except outbound.Unreachable as error:
+        return Result(Status.FAIL, subject, f"The server cannot be reached: {error}. Check {backend.url}")
+    return Result(Status.OK, subject, "answers; no decision was asked for, so its key is not checked")
+
+
 def _check_prices(slug: str, snapshot: Snapshot) -> Iterator[Result]:
     routes = snapshot.all_routes()
     if not routes:
@@ -71,7 +83,11 @@ def _check_prices(slug: str, snapshot: Snapshot) -> Iterator[Result]:
             Status.WARN, f"{slug} models", "There are none, so every call is refused. Apply a route."
         )
         return
-    unpriced = {route.name: names for route in routes if (names := _unpriced_targets(route))}
+    unpriced = {
+        route.name: names
+        for route in routes
+        if (names := unpriced_targets(route.name, route.price, route.targets))
+    }
     for name, targets in unpriced.items():
         yield Result(
             Status.WARN,
@@ -80,13 +96,3 @@ def _check_prices(slug: str, snapshot: Snapshot) -> Iterator[Result]:
         )
     if not unpriced:
         yield Result(Status.OK, f"{slug} prices", "known for every model that a route names")
-
-
-def _unpriced_targets(route: Route) -> list[str]:
-    # Where a pattern keeps the caller's model, there is no name to look up until a call comes.
-    named = [(target.backend, target.model or route.name) for target in route.targets]
-    return [
-        f"{model} at {backend.name}"
-        for backend, model in named
-        if "*" not in model and rates_for(route.price, backend.url, model) is None
-    ]

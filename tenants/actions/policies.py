@@ -6,14 +6,17 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from django.utils import timezone
 
 from tenants.actions.backends import find_backend
 from tenants.actions.editing import Edit, suggestion, validate
 from tenants.models import BackendKind, Policy
 from tenants.policies.base import Spec
-from tenants.policies.kinds import KINDS, spec_fields
+from tenants.policies.kinds import KINDS, read_spec, spec_fields
+from tenants.policies.limits import Budget, TopUp
 from tenants.policies.reading import read_written
 from tenants.policies.rules import Authzen
+from tenants.policies.shapes import given_fields
 
 # What a policy of any kind has, beside its spec's fields.
 COMMON_FIELDS = ("name", "kind", "mode", "agents")
@@ -22,6 +25,13 @@ MAX_AGENT_PATTERNS = 1000
 # Every worker reads all of a tenant's policies again after each change.
 MAX_TOTAL_MEBIBYTES = 1
 TOO_MANY = f"A tenant may have at most {MAX_POLICIES:,} policies."
+# What a new tenant starts with.
+STARTER: dict[str, Any] = {
+    "name": "loop-watch",
+    "kind": "loop",
+    "mode": Policy.Mode.OBSERVE.value,
+    "agents": [],
+}
 
 _AGENT_PATTERN = re.compile(r"[A-Za-z0-9._*-]{1,64}")
 
@@ -76,6 +86,29 @@ class PolicyBatch:
         if size > MAX_TOTAL_MEBIBYTES * 1024 * 1024:
             message = f"A tenant's policies may take at most {MAX_TOTAL_MEBIBYTES} MiB together, as JSON."
             raise ValidationError({NON_FIELD_ERRORS: message})
+
+
+def add_starter_policy(edit: Edit) -> Policy:
+    return save_policy(edit, spec={}, **STARTER)
+
+
+def is_untouched_starter(policy: Policy) -> bool:
+    return policy.name == STARTER["name"] and policy.describe() == STARTER
+
+
+def add_top_up(edit: Edit, policy: Policy, fields: Mapping[str, Any]) -> Policy:
+    """Add a top-up to a budget that was read under this edit's lock, and drop those that have expired."""
+    budget = read_spec(policy.kind, policy.spec)
+    if not isinstance(budget, Budget):
+        raise ValidationError(f'Only a budget takes top-ups, and "{policy}" is of kind {policy.kind}.')
+    top_up, now = read_written(TopUp, fields), timezone.now()
+    if top_up.expires_at <= now:
+        raise ValidationError({"expires_at": "This time has passed. A time with no zone is in UTC."})
+    top_ups = [given_fields(each) for each in (*budget.top_ups, top_up) if each.expires_at > now]
+    spec = given_fields(budget) | {"top_ups": top_ups}
+    return save_policy(
+        edit, name=policy.name, kind=policy.kind, spec=spec, agents=policy.agents, mode=policy.mode
+    )
 
 
 def retire_policy(edit: Edit, policy: Policy) -> None:

@@ -9,14 +9,15 @@ from django.db import transaction
 from nacl import signing
 
 from tenants.actions.editing import Edit, editing, validate
+from tenants.actions.policies import add_starter_policy
 from tenants.models import AddressAllowance, SigningKey, Tenant
 from tenants.roles import Actor, Permission
 from tenants.validators import validate_host
 
 
 @transaction.atomic
-def create_tenant(actor: Actor, *, slug: str, name: str = "") -> Tenant:
-    """Create a tenant with its journal key and signing keys."""
+def create_tenant(actor: Actor, *, slug: str, name: str = "", starter_policy: bool = True) -> Tenant:
+    """Create a tenant with its journal key, its signing keys and a policy that watches for loops."""
     if not actor.is_operator:
         raise PermissionDenied("Only an operator may create a tenant.")
     tenant = Tenant(slug=slug, name=name)
@@ -27,6 +28,8 @@ def create_tenant(actor: Actor, *, slug: str, name: str = "") -> Tenant:
         edit.record("tenant", slug, None, {"slug": slug, "name": name})
         for purpose in SigningKey.Purpose.values:
             _create_signing_key(edit, purpose)
+        if starter_policy:
+            add_starter_policy(edit)
     return tenant
 
 

@@ -10,7 +10,13 @@ from django.db import transaction
 from tenants.actions.agents import AgentBatch, retire_agent
 from tenants.actions.backends import retire_backend, save_backend
 from tenants.actions.editing import Edit, editing, suggestion
-from tenants.actions.policies import PolicyBatch, retire_policy
+from tenants.actions.policies import (
+    STARTER,
+    PolicyBatch,
+    add_starter_policy,
+    is_untouched_starter,
+    retire_policy,
+)
 from tenants.actions.routes import retire_route, save_route
 from tenants.actions.tenants import create_tenant
 from tenants.config_file.reading import (
@@ -21,7 +27,7 @@ from tenants.config_file.reading import (
     ModelEntry,
     PolicyEntry,
 )
-from tenants.config_file.stored import load_stored
+from tenants.config_file.stored import Stored, load_stored
 from tenants.config_file.values import Value
 from tenants.models import (
     SERVED_MODEL_KINDS,
@@ -48,6 +54,8 @@ class Outcome:
     changes: list[Change]
     # What the tenant has and the file lacks, such as "agent support-bot", unless it was pruned.
     unlisted: list[str]
+    # The tenant as the file leaves it, even in a dry run. Read only for a file that has policies.
+    result: Stored | None
 
 
 def apply_config(
@@ -61,16 +69,24 @@ def apply_config(
         existing = Tenant.objects.filter(slug=config.tenant).first()
         tenant = existing or _create_tenant(actor, config)
         with editing(actor, tenant) as edit:
+            if existing is None and _leaves_room_for_starter(config, prune):
+                # In this edit, so that it shows in the difference.
+                add_starter_policy(edit)
             unlisted = _Application(edit, config, variables, prune).run()
             if config.findings.mistakes:
                 raise config.findings.error()
+        result = load_stored(tenant) if config.policies.entries else None
         transaction.set_rollback(dry_run)
-    return Outcome(existing is None, tenant.config_version, edit.changes, unlisted)
+    return Outcome(existing is None, tenant.config_version, edit.changes, unlisted, result)
+
+
+def _leaves_room_for_starter(config: Config, prune: bool) -> bool:
+    return STARTER["name"] not in config.policies.names and not (prune and config.has_policies_key)
 
 
 def _create_tenant(actor: Actor, config: Config) -> Tenant:
     with _placing_refusals(config.source):
-        return create_tenant(actor, slug=config.tenant)
+        return create_tenant(actor, slug=config.tenant, starter_policy=False)
     raise config.findings.error()
 
 
@@ -112,7 +128,10 @@ class _Application:
         return []
 
     def _lacks(self, policy: Policy) -> bool:
-        return policy.name not in self._config.policies.names
+        if self._config.has_policies_key:
+            return policy.name not in self._config.policies.names
+        # A file that never speaks of policies has not chosen to go without the one that tenants start with.
+        return not is_untouched_starter(policy)
 
     def _prunes(self, policy: Policy) -> bool:
         return self._prune and self._lacks(policy)

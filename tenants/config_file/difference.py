@@ -27,7 +27,7 @@ def _field_lines(change: Change) -> Iterator[str]:
     before, after = _set_fields(change.kind, change.before), _set_fields(change.kind, change.after)
     # A policy leaves out the fields that have their default.
     absent = "(default)" if change.kind == Policy.noun else "(none)"
-    for field in after | before:
+    for field in (*after, *sorted(before.keys() - after.keys())):
         old, new = before.get(field), after.get(field)
         if change.before is None:
             if new is not False or change.kind == Policy.noun:

@@ -10,7 +10,7 @@ from tenants.actions.editing import suggestion
 from tenants.actions.policies import COMMON_FIELDS, MAX_POLICIES, TOO_MANY
 from tenants.config_file import yaml_tree
 from tenants.config_file.findings import Findings
-from tenants.config_file.values import Value
+from tenants.config_file.values import Value, written
 from tenants.models import PRICE_PARTS, Policy
 from tenants.policies.base import Spec
 from tenants.policies.kinds import KINDS
@@ -93,6 +93,10 @@ class Config:
     agents: Section[AgentEntry]
     policies: Section[PolicyEntry]
 
+    @property
+    def has_policies_key(self) -> bool:
+        return isinstance(self.source.node.value, dict) and "policies" in self.source.node.value
+
 
 def read_config(source: bytes) -> Config:
     """Read a file. Raises InvalidConfig if it is not YAML or names no tenant."""
@@ -171,9 +175,9 @@ def _agent(item: Value) -> AgentEntry:
 
 
 def _policy(item: Value) -> PolicyEntry:
-    kind, spec, written = item["kind"].text(), Spec(), item.written()
+    kind, spec, given = item["kind"].text(), Spec(), written(item.node)
     if kind in KINDS:
-        fields = {key: value for key, value in written.items() if key not in COMMON_FIELDS}
+        fields = {key: value for key, value in given.items() if key not in COMMON_FIELDS}
         try:
             spec = read_written(KINDS[kind], fields, beside=COMMON_FIELDS)
         except InvalidSpec as error:
@@ -182,7 +186,7 @@ def _policy(item: Value) -> PolicyEntry:
     elif isinstance(item["kind"].node.value, str):
         item["kind"].mistake(f"There is no such kind. {suggestion(kind[:100].lower(), KINDS)}")
     # Which other keys belong is the spec's to say.
-    item.check_keys(["name", "kind"], list(written) if isinstance(written, dict) else [])
+    item.check_keys(["name", "kind"], list(given) if isinstance(given, dict) else [])
     agents = [agent.text() for agent in item["agents"].items()]
     mode = item["mode"].text() if item["mode"].is_given else Policy.Mode.ENFORCE.value
     return PolicyEntry(item, item["name"].text(), kind, mode, agents, spec)

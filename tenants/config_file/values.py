@@ -124,10 +124,6 @@ class Value:
         self.mistake("Use a number of 0 or more, with a point for decimals and no currency, such as 0.15.")
         return Decimal(0)
 
-    def written(self) -> Any:
-        """As lists, dicts and text, for a spec to read."""
-        return _written(self.node)
-
     def _refuse_key(self, key: str, known: Sequence[str]) -> str:
         assert isinstance(self.node.value, dict)
         key_node, message = self.node.value[key][0], _unknown_key(key, known)
@@ -138,11 +134,12 @@ class Value:
         return Value(node, f"{self.path}.{key}" if self.path else key, self.findings)
 
 
-def _written(node: Node) -> Any:
+def written(node: Node) -> Any:
+    """As lists, dicts and text, for a spec to read."""
     if isinstance(node.value, dict):
-        return {key: _written(item) for key, (_, item) in node.value.items()}
+        return {key: written(item) for key, (_, item) in node.value.items()}
     if isinstance(node.value, list):
-        return list(map(_written, node.value))
+        return list(map(written, node.value))
     if node.value is None:
         return None
     return Bare(node.value) if node.is_bare else Written(node.value)

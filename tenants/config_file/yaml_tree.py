@@ -132,7 +132,7 @@ def _mapping(children: Iterator[Node]) -> dict[str, tuple[Node, Node]]:
             message = f"This key is already on line {pairs[key.value][0].line}. Keep one of the two."
             raise _invalid(key.line, key.column, message)
         pairs[key.value] = key, value
-    if "<<" in pairs:
+    if "<<" in pairs and pairs["<<"][0].is_bare:
         key, merged = pairs.pop("<<")
         for source in merged.value if isinstance(merged.value, list) else [merged]:
             if not isinstance(source.value, dict):

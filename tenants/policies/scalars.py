@@ -1,5 +1,6 @@
 """Single values as people write them, each read into its one stored form. Errors never quote the value."""
 
+import math
 import re
 from datetime import UTC, datetime
 from decimal import Context, Decimal
@@ -103,7 +104,9 @@ def read_moment(value: Any) -> datetime:
     """A time with no zone is in UTC, as in YAML, and a date alone is the start of that day."""
     try:
         if isinstance(value, str) and re.match(r"[0-9]{4}-[0-9]", value) and len(value) < 64:
-            value = parse_datetime(re.sub(r"\s*(UTC|GMT|Z)$", "Z", value.strip().upper()))
+            text = re.sub(r"\s*(UTC|GMT|Z)$", "Z", value.strip().upper())
+            # YAML lets an offset have one digit.
+            value = parse_datetime(re.sub(r"(:[0-9.]+ ?[-+])([0-9](:[0-9]{2})?)$", r"\g<1>0\2", text))
         if isinstance(value, datetime):
             return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
@@ -123,7 +126,7 @@ def read_json_scalar(value: Any) -> Any:
     if number is None:
         raise Wrong("This is not a number that JSON can carry.")
     # Whole numbers are integers, since PostgreSQL gives 1e30 back as one.
-    return int(number) if number == int(number) else float(number)
+    return round(number) if float(number).is_integer() else float(number)
 
 
 def _number(value: Any) -> Decimal | None:
@@ -136,4 +139,4 @@ def _number(value: Any) -> Decimal | None:
     number = Decimal(text)
     if not number:
         return Decimal(0)
-    return Decimal(f"{number.normalize(_EXACT):f}") if abs(number.adjusted()) <= 308 else None
+    return Decimal(f"{number.normalize(_EXACT):f}") if 0 < abs(float(number)) < math.inf else None

@@ -8,6 +8,7 @@ from django.core.management.base import CommandError, CommandParser
 
 from controlplane.bootstrap import prepare_database
 from controlplane.management.base import CountersignCommand
+from controlplane.policy_warnings import some_of, warn_of_idle_rules
 from controlplane.private_addresses import is_plainly_refused
 from tenants.config_file.applying import Outcome, apply_config
 from tenants.config_file.difference import describe_change
@@ -17,8 +18,6 @@ from tenants.config_file.yaml_tree import MAX_BYTES
 from tenants.models import AddressAllowance, Tenant
 from tenants.roles import COMMAND_LINE
 from tenants.validators import host_and_port
-
-UNLISTED_SHOWN = 5
 
 
 class Command(CountersignCommand):
@@ -30,7 +29,7 @@ class Command(CountersignCommand):
         parser.add_argument(
             "--prune",
             action="store_true",
-            help="also remove the backends, models and agents that the file lacks, and those agents' keys",
+            help="also remove the backends, models, policies and agents (with their keys) that it lacks",
         )
 
     def handle(self, *args: Any, file: str, dry_run: bool, prune: bool, **options: Any) -> None:
@@ -44,12 +43,13 @@ class Command(CountersignCommand):
                 self.stderr.write(mistake.render(file_name))
             raise CommandError(f"{_count_mistakes(len(error.mistakes))}. Nothing was changed.") from None
         _warn_of_private_addresses(config)
+        if outcome.result:
+            warn_of_idle_rules(config.policies.entries, outcome.result)
         for warning in sorted(config.findings.warnings):
             self.warn(warning.render(file_name))
         self._print_difference(config, outcome, dry_run)
-        if unlisted := outcome.unlisted:
-            more = len(unlisted) - UNLISTED_SHOWN
-            names = ", ".join(unlisted[:UNLISTED_SHOWN]) + (f" and {more} more" if more > 0 else "")
+        if outcome.unlisted:
+            names = some_of(outcome.unlisted)
             self.stderr.write(f"Kept, though not in the file: {names}. --prune removes them.")
 
     def _print_difference(self, config: Config, outcome: Outcome, dry_run: bool) -> None:

@@ -8,7 +8,7 @@ from tenants.config_file.exporting import export_config
 
 
 class Command(CountersignCommand):
-    help = "Print a tenant's backends, models and agents as a config file. It holds no key."
+    help = "Print a tenant's backends, models, agents and policies as a config file. It holds no key."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--tenant", required=True)

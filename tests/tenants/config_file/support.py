@@ -25,6 +25,52 @@ agents:
     backends: [github]
     allow_unsigned: false
 """
+EVERY_KIND = """\
+tenant: acme
+backends:
+  - {name: openai, kind: openai, url: "https://api.example.com/v1"}
+  - {name: shop, kind: mcp, url: "https://mcp.example.com/mcp"}
+  - {name: pdp, kind: authzen, url: "https://pdp.example.com"}
+models:
+  - {name: fast, targets: [{backend: openai, model: gpt-4o-mini}]}
+agents:
+  - {name: bot, team: support, backends: [shop]}
+policies:
+  - name: daily
+    kind: budget
+    per: team
+    period: day
+    max_usd: 999999999.999999999
+    max_turns: 0
+    max_calls_per_tool: {shop__refund: 3}
+    payouts:
+      refunds: {tools: [shop__refund], argument: amount, max: 99.95}
+    overrides:
+      - {holder: support, max_usd: 0.1}
+    top_ups:
+      - {holder: support, max_usd: 10, expires_at: 2130-01-31}
+    alert_at: []
+  - {name: pace, kind: rate, per: agent, window_seconds: 300, max_requests: 100}
+  - {name: cheap, kind: models, agents: ["b*"], allow: []}
+  - {name: no-deletes, kind: tools, mode: observe, deny: ["shop__delete_*"], proposed: true}
+  - name: small-refunds
+    kind: arguments
+    tools: [shop__refund]
+    schema: {type: object, properties: {amount: {maximum: 49.5}}, additionalProperties: false}
+  - name: secrets
+    kind: guardrail
+    action: mask
+    detectors: [credentials, email]
+    patterns: {ticket: 'TCK-\\d{6}'}
+    where: [prompts]
+  - {name: stuck, kind: loop, repeats: 3, action: end}
+  - name: triage
+    kind: mission
+    intents: {read: ["shop__get_*"], pay: [shop__refund]}
+    allow: [read]
+    expires_at: 2130-01-31 17:00:00.25
+  - {name: ask, kind: authzen, backend: pdp}
+"""
 
 
 def read(text):

@@ -1,0 +1,134 @@
+"""Form fields for a policy's spec. They only carry what was typed: the action reads and checks it."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.utils.html import escape
+from msgspec import inspect
+from unfold import widgets
+
+from tenants.config_file import yaml_tree
+from tenants.config_file.exporting import as_yaml
+from tenants.config_file.findings import InvalidConfig
+from tenants.config_file.values import written
+from tenants.policies.base import Spec
+from tenants.policies.scalars import Written
+from tenants.policies.shapes import SEQUENCES, Field, Shape, choices_of, fields_of, shape_of
+
+_EMPTY_LIST = "[]"
+_SCALARS = (inspect.StrType, inspect.IntType, inspect.FloatType, inspect.DecimalType, inspect.DateTimeType)
+
+
+class Scalar(forms.CharField):
+    """Text even for money, which a browser's number input would round."""
+
+    widget = widgets.UnfoldAdminTextInputWidget
+
+    def prepare_value(self, value: Any) -> Any:
+        if isinstance(value, datetime):
+            return value.isoformat(" ").removesuffix("+00:00")
+        return f"{value:f}" if isinstance(value, Decimal) else value
+
+    def to_python(self, value: Any) -> Any:
+        text = super().to_python(value)
+        return Written(text) if text else None
+
+
+class Lines(forms.CharField):
+    """A list, with one item a line."""
+
+    widget = widgets.UnfoldAdminTextareaWidget(attrs={"rows": 3})
+
+    def __init__(self, *, empty_is_a_choice: bool = False, **options: Any) -> None:
+        super().__init__(**options)
+        self._empty = _EMPTY_LIST if empty_is_a_choice else ""
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(map(str, value)) or self._empty if isinstance(value, list) else value
+
+    def to_python(self, value: Any) -> Any:
+        text = super().to_python(value)
+        if text == _EMPTY_LIST:
+            return []
+        return [Written(line.strip()) for line in text.splitlines() if line.strip()] if text else None
+
+
+class Box(forms.CharField):
+    """A nested value, as YAML or JSON."""
+
+    widget = widgets.UnfoldAdminTextareaWidget(
+        attrs={"rows": 5, "spellcheck": "false", "style": "font-family: monospace"}
+    )
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(strip=False, **options)
+
+    def prepare_value(self, value: Any) -> Any:
+        return as_yaml(value) if isinstance(value, list | dict) else value
+
+    def to_python(self, value: Any) -> Any:
+        try:
+            return written(yaml_tree.parse((value or "").encode()))
+        except InvalidConfig as error:
+            (mistake,) = error.mistakes
+            raise ValidationError(f"Line {mistake.place.line}: {mistake.message}") from None
+
+
+def form_fields(spec: type[Spec]) -> dict[str, forms.Field]:
+    return {name: _form_field(name, field) for name, field in fields_of(spec).items()}
+
+
+def _form_field(name: str, field: Field) -> forms.Field:
+    wanted = field.shape.type
+    item = shape_of(wanted.item_type).type if isinstance(wanted, SEQUENCES) else None
+
+    def options(hint: str = "") -> dict[str, Any]:
+        return {
+            "label": name.replace("_", " ").capitalize().replace("usd", "USD"),
+            "help_text": escape(f"{field.shape.description} {hint}".strip()),
+            "initial": field.default if field.default not in ([], {}) else None,
+            # What is missing is the action's to say, since an empty list may be an answer.
+            "required": False,
+        }
+
+    if isinstance(wanted, inspect.BoolType):
+        return forms.BooleanField(widget=widgets.UnfoldBooleanSwitchWidget, **options())
+    if isinstance(wanted, inspect.LiteralType):
+        choices = _pairs([""] * (field.default is None) + choices_of(wanted))
+        widget = widgets.UnfoldAdminSelectWidget
+        return forms.TypedChoiceField(choices=choices, empty_value=None, widget=widget, **options())
+    if isinstance(wanted, _SCALARS):
+        is_time = isinstance(wanted, inspect.DateTimeType)
+        return Scalar(**options("In UTC, such as 2030-01-31 17:00." if is_time else ""))
+    if isinstance(item, inspect.LiteralType):
+        return forms.TypedMultipleChoiceField(
+            choices=_pairs(choices_of(item)),
+            empty_value=None if field.shape.nullable else [],
+            widget=widgets.UnfoldAdminCheckboxSelectMultipleWidget,
+            **options(),
+        )
+    # Free text may hold line breaks, so a list of it takes a box.
+    if isinstance(item, inspect.IntType) or (isinstance(item, inspect.StrType) and item.pattern):
+        hint = "One a line." + (f" Write {_EMPTY_LIST} for none at all." if field.default != [] else "")
+        return Lines(empty_is_a_choice=field.default != [], **options(hint))
+    return Box(**options(f"YAML or JSON, in the form {_outline(field.shape)}"))
+
+
+def _pairs(choices: list[str]) -> list[tuple[str, str]]:
+    return [(choice, choice) for choice in choices]
+
+
+def _outline(shape: Shape) -> str:
+    """Such as [{holder: …, max_usd: …}]."""
+    wanted = shape.type
+    if isinstance(wanted, SEQUENCES):
+        return f"[{_outline(shape_of(wanted.item_type))}]"
+    if isinstance(wanted, inspect.DictType):
+        return f"{{name: {_outline(shape_of(wanted.value_type))}}}"
+    if isinstance(wanted, inspect.StructType):
+        pairs = (f"{name}: {_outline(field.shape)}" for name, field in fields_of(wanted.cls).items())
+        return f"{{{', '.join(pairs)}}}"
+    return "…"
