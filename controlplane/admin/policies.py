@@ -26,7 +26,7 @@ class PolicyForm(Form):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if self.instance.pk:
-            self.initial |= given_fields(read_spec(self.kind, self.instance.spec))
+            self.initial.update(given_fields(read_spec(self.kind, self.instance.spec)))
 
     def clean_agents(self) -> list[str]:
         return list(map(str, self.cleaned_data["agents"] or ()))

@@ -25,7 +25,8 @@ class PolicySchema(OpenApiSerializerExtension):  # type: ignore[no-untyped-call]
     target_class = "controlplane.api.policies.PolicySerializer"
 
     def map_serializer(self, auto_schema: AutoSchema, direction: Direction) -> Schema:
-        common = auto_schema._map_serializer(self.target, direction, bypass_extensions=True)["properties"]
+        declared = auto_schema._map_serializer(self.target, direction, bypass_extensions=True)  # type: ignore[no-untyped-call]
+        common = declared["properties"]
         common["mode"] = _choice(Policy.Mode.values) | {"default": Policy.Mode.ENFORCE.value}
         kinds = {}
         for kind, spec in KINDS.items():
