@@ -1,17 +1,17 @@
-"""Turns prompts and replies into the pieces that are stored: JSON, with credentials redacted."""
+"""Turns prompts and replies into the pieces that are stored: JSON, with what detectors find redacted."""
 
-import json
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from gateway.policy.detectors import CredentialScanner
+from gateway.policy.json_text import encode_json
 from gateway.receipts.content import fingerprint
+from gateway.recent import Recent
 
 _FEW_MEMBERS = 8
-_encode_json = msgspec.json.Encoder().encode
 
 
 class Piece(msgspec.Struct, frozen=True, gc=False):
@@ -19,25 +19,8 @@ class Piece(msgspec.Struct, frozen=True, gc=False):
     fingerprint: bytes
 
 
-class _RecentlyClean:
-    """Pieces found free of credentials, so that a history that is resent is not scanned again."""
-
-    GENERATION = 100_000
-
-    def __init__(self) -> None:
-        self._young: set[bytes] = set()
-        self._old: set[bytes] = set()
-
-    def __contains__(self, key: bytes) -> bool:
-        return key in self._young or key in self._old
-
-    def update(self, keys: Sequence[bytes]) -> None:
-        if len(self._young) > self.GENERATION:
-            self._old, self._young = self._young, set()
-        self._young.update(keys)
-
-
-_recently_clean = _RecentlyClean()
+# By scope and fingerprint: the redacted form of a piece, or False for one that is clean.
+_scanned: Recent[bytes, Piece | Literal[False]] = Recent()
 
 
 @lru_cache(maxsize=256)
@@ -46,51 +29,45 @@ def scanner_for(known_secrets: frozenset[str]) -> CredentialScanner:
 
 
 def plain_piece(value: Any) -> Piece:
-    data = _encode(value)
+    data = encode_json(value)
     return Piece(data, fingerprint(data))
-
-
-def _encode(value: Any) -> bytes:
-    try:
-        return _encode_json(value)
-    except UnicodeEncodeError:
-        # Some upstreams send half a surrogate pair, which only an escape can carry.
-        return json.dumps(value, separators=(",", ":")).encode()
 
 
 def redacted_pieces(
     values: Sequence[Any], scanner: CredentialScanner, memory_scope: bytes = b""
 ) -> list[Piece]:
-    """One piece for each value. Within a `memory_scope`, a clean piece is scanned only once."""
+    """One piece for each value. Within a `memory_scope`, a piece is scanned only once."""
     pieces = list(map(plain_piece, values))
-    unscanned = pieces
+    unscanned: Sequence[int] = range(len(pieces))
     if memory_scope:
-        unscanned = [piece for piece in pieces if memory_scope + piece.fingerprint not in _recently_clean]
-    redacted = pieces
-    if scanner.finds_any(b"\n".join([piece.data for piece in unscanned])):
-        suspect = {piece.fingerprint for piece in unscanned if scanner.finds_any(piece.data)}
-        redacted = [
-            plain_piece(_redact(value, scanner)) if piece.fingerprint in suspect else piece
-            for value, piece in zip(values, pieces, strict=True)
-        ]
-    if memory_scope:
-        clean = [piece for piece, stored in zip(pieces, redacted, strict=True) if piece == stored]
-        _recently_clean.update([memory_scope + piece.fingerprint for piece in clean])
-    return redacted
+        known = [_scanned.get(memory_scope + piece.fingerprint) for piece in pieces]
+        unscanned = [number for number in unscanned if known[number] is None]
+        pieces = [stored or piece for stored, piece in zip(known, pieces, strict=True)]
+    is_suspect = scanner.finds_any(b"\n".join([pieces[number].data for number in unscanned]))
+    for number in unscanned if is_suspect or memory_scope else ():
+        piece = pieces[number]
+        stored = pieces[number] = _redacted(values[number], piece, scanner) if is_suspect else piece
+        if memory_scope:
+            changed = stored != piece and stored
+            _scanned.put(memory_scope + piece.fingerprint, changed, len(stored.data) if changed else 0)
+    return pieces
 
 
 def redacted_piece(value: Any, scanner: CredentialScanner) -> Piece:
-    piece = plain_piece(value)
+    return _redacted(value, plain_piece(value), scanner)
+
+
+def _redacted(value: Any, piece: Piece, scanner: CredentialScanner) -> Piece:
     return plain_piece(_redact(value, scanner)) if scanner.finds_any(piece.data) else piece
 
 
 def _redact(value: Any, scanner: CredentialScanner, name: str = "") -> Any:
     if isinstance(value, str):
-        # Scanned with its field's name in front, which is what marks {"password": "…"} as a secret.
-        label = f'{name}: "'
-        labelled = scanner.redact(label + value)
-        return labelled[len(label) :] if labelled.startswith(label) else scanner.redact(value)
-    if not isinstance(value, list | dict) or not scanner.finds_any(_encode(value)):
+        return scanner.redact(value, name)
+    if type(value) in (int, float):
+        # A card or phone number may come as a number.
+        return value if (text := scanner.redact(str(value), name)) == str(value) else text
+    if not isinstance(value, list | dict) or not scanner.finds_any(encode_json(value)):
         return value
     members = list(value.items()) if isinstance(value, dict) else value
     if len(members) > _FEW_MEMBERS:

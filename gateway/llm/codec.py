@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from enum import Enum, auto
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from gateway.http.sse import Frame
+from gateway.llm.seal import Seal
 from gateway.llm.view import Message, Reply, Request
+from gateway.policy.guardrails import Inspection
+from gateway.policy.text_stream import TextStream
 from gateway.refusals import Refusal
 from tenants.snapshot import Backend
 
@@ -39,6 +42,39 @@ class StreamReader(Protocol):
     def reply(self) -> Reply: ...
 
 
+class Ruling(NamedTuple):
+    """What becomes of a proposed tool call."""
+
+    arguments: str
+    # What to tell the model and its user in the call's place, if it is refused.
+    refusal: str | None = None
+
+
+class Review(Protocol):
+    """What policies want done to a reply. A codec knows where its texts and calls are, and asks this."""
+
+    screens_text: bool
+    judges_calls: bool
+    seal: Seal
+    # The name of each change made.
+    changes: set[str]
+
+    def text(self, text: str, field: str) -> str:
+        """The text, masked. Raises a Refusal if it is blocked, as a stream does."""
+
+    def stream(self) -> TextStream: ...
+
+    def rule(self, tool: str, arguments: str) -> Ruling: ...
+
+
+class StreamEditor(Protocol):
+    def edit(self, frame: Frame, verdict: Verdict) -> bytes:
+        """What may be sent now in this frame's place."""
+
+    def close(self, reply: Reply) -> bytes:
+        """All that was held back. It is called only for a reply that is whole."""
+
+
 class Dialect(Protocol):
     name: str
 
@@ -46,6 +82,28 @@ class Dialect(Protocol):
 
     def with_note(self, body: bytes, request: Request, text: str) -> tuple[bytes, Request]:
         """The request with one more message at its end, from the gateway to the model."""
+
+    def screen_message(self, message: Any, inspection: Inspection, seal: Seal) -> Any:
+        """A message of a request, with its texts masked and any sealed reasoning restored."""
+
+    def screen_fields(self, fields: dict[str, Any], inspection: Inspection) -> dict[str, Any]:
+        """The same for other fields of a request."""
+
+    def with_parts(
+        self, body: bytes, request: Request, messages: Mapping[int, Any], fields: Mapping[str, Any]
+    ) -> tuple[bytes, Request]:
+        """The request with these messages and fields replaced. The rest keeps its bytes."""
+
+    def review_reply(self, document: Any, review: Review) -> Any:
+        """A whole reply as the client may have it. `document` is left as it is."""
+
+    def stream_editor(self, review: Review) -> StreamEditor: ...
+
+    def without_tokens(self, document: Any) -> Any:
+        """A reply without the fields that spell its text out again, where no detector can read it."""
+
+    def without_output(self, document: Any) -> Any:
+        """An error without the part of a reply that came with it."""
 
     def read_message(self, message: Any) -> Message: ...
 

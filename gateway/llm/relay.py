@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 
@@ -16,22 +16,31 @@ from gateway.http.json_limits import has_more_values_than, is_nested_deeper_than
 from gateway.http.sse import MAX_FRAME_BYTES, Frame, FrameTooLarge, SseParser
 from gateway.identity.callers import Caller
 from gateway.llm import limits
-from gateway.llm.codec import Dialect, StreamReader, Verdict
+from gateway.llm.codec import Dialect, StreamEditor, StreamReader, Verdict
+from gateway.llm.review import reviews_for
 from gateway.llm.view import Reply, Request
 from gateway.policy.findings import Findings
+from gateway.policy.json_text import encode_json, is_unambiguous
 from gateway.refusals import Code, Refusal
 
 # Keep-alives are held this long, so that an early failure can still be a real HTTP error.
 HOLD_KEEP_ALIVES_SECONDS = 10
+# While policies hold frames back, the client hears something this often.
+_HOLDING_KEEP_ALIVE_SECONDS = 1
+_KEEP_ALIVE = b": keep-alive\n\n"
 # A compressed or fast stream never has to wait, so it gives others a turn after this much.
 _TURN_BYTES = 16 * 1024
 _BODY_END_SECONDS = 0.1
+# A larger reply is reviewed on a thread, where it holds up other streams less.
+_MAX_INLINE_BYTES = 256 * 1024
 
+_PASSING = (Verdict.RELAY, Verdict.KEEP_ALIVE, Verdict.LAST_OUTPUT, Verdict.TRAILER, Verdict.END)
 _STREAM_HEADERS = ((b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no"))
 _TEXT_TYPE = (b"content-type", b"text/plain; charset=utf-8")
 _UPSTREAM_ERROR_HEADER = (b"x-countersign-error", Code.UPSTREAM_ERROR.encode())
 
 
+T = TypeVar("T")
 # Looks at a stream that has grown, and gives the size at which to look again. It may raise a Refusal.
 Meter = Callable[[StreamReader], Awaitable[int]]
 
@@ -63,6 +72,10 @@ class Relay:
         self.status: int | None = None
         self.received = sha256()
         self.changes: set[str] = set()
+        self._enforcer, self._observer = reviews_for(caller, self.findings, self.changes)
+        self._editor: StreamEditor | None = None
+        self._block: Refusal | None = None
+        self._heard_at = self.sent_at
         self._first_output_at: float | None = None
         self._has_event = False
         self._reader: StreamReader | None = None
@@ -98,7 +111,7 @@ class Relay:
         ):
             await self._relay_stream(response)
         else:
-            self._take_whole_reply(await self._read(response, limits.MAX_REPLY_BYTES))
+            await self._take_whole_reply(await self._read(response, limits.MAX_REPLY_BYTES))
 
     async def deliver(self) -> None:
         if self._exchange.started:
@@ -127,7 +140,7 @@ class Relay:
             )
         return body
 
-    def _take_whole_reply(self, body: bytes) -> None:
+    async def _take_whole_reply(self, body: bytes) -> None:
         if len(body) > limits.MAX_REPLY_BYTES:
             raise Refusal(Code.UPSTREAM_REPLY_TOO_LARGE, "The upstream sent a reply over 32 MiB.")
         if has_more_values_than(limits.MAX_REPLY_VALUES, body):
@@ -148,6 +161,8 @@ class Relay:
                 Code.UPSTREAM_REPLY_TOO_LARGE,
                 f"The upstream sent more than {limits.MAX_TOOL_CALLS} tool calls.",
             )
+        if self._enforcer or self._observer:
+            body, document = await _run(len(body), self._review_whole, body, document)
         if self._request.stream:
             # Clients would read the plain reply as a stream with nothing in it.
             body = self._dialect.as_stream(document, self._request)
@@ -155,8 +170,54 @@ class Relay:
         self._headers += _STREAM_HEADERS if self._request.stream else (JSON_TYPE,)
         self._held += self._scrubbed(body, self._scrubber.reply(body))
 
+    def _review_whole(self, body: bytes, document: Any) -> tuple[bytes, Any]:
+        if self._observer:
+            self._dialect.review_reply(document, self._observer)
+        if not self._enforcer:
+            return body, document
+        try:
+            reviewed = self._dialect.review_reply(document, self._enforcer)
+        finally:
+            if self._enforcer.has_sighted:
+                self._whole_reply = self._dialect.read_reply(self._dialect.without_tokens(document))
+        if reviewed == document and is_unambiguous(body):
+            return body, document
+        self.changes.add("reply_rewritten")
+        return encode_json(reviewed), reviewed
+
+    def _close_review(self, reader: StreamReader) -> bytes:
+        """What policies held back from a stream that is now whole."""
+        reply = reader.reply()
+        if self._observer:
+            self._dialect.review_reply(reply.document, self._observer)
+        if self._block:
+            raise self._block
+        return self._editor.close(reply) if self._editor else b""
+
+    def _edited(self, editor: StreamEditor, frame: Frame, verdict: Verdict) -> bytes:
+        if self._block:
+            return b""
+        try:
+            edited, now = editor.edit(frame, verdict), time.monotonic()
+        except Refusal as refusal:
+            # Raised once the usage that has arrived, or is about to, has been read.
+            self._block = refusal
+            return b""
+        if not edited and verdict is Verdict.RELAY and now - self._heard_at > _HOLDING_KEEP_ALIVE_SECONDS:
+            edited = _KEEP_ALIVE
+        if edited:
+            self._heard_at = now
+        return edited
+
+    def _unreviewed_output_removed(self, error: bytes) -> bytes:
+        if self._enforcer and self._dialect.read_reply(document := _parse_json(error)).messages:
+            self.changes.add("error_body_replaced")
+            return encode_json(self._dialect.without_output(document))
+        return error
+
     def _error(self, status: int, body: bytes) -> UpstreamError:
         """Make an error the whole reply."""
+        body = self._unreviewed_output_removed(body)
         body = self._scrubbed(body, self._scrubber.error(body))
         document = _parse_json(body)
         self._client_status, self._held = status, bytearray(body)
@@ -176,6 +237,7 @@ class Relay:
 
     async def _relay_stream(self, response: aiohttp.ClientResponse) -> None:
         reader = self._reader = self._dialect.stream_reader(self._request)
+        self._editor = self._dialect.stream_editor(self._enforcer) if self._enforcer else None
         parser, ended = SseParser(), False
         size = frame_count = turn_began_at = 0
         try:
@@ -192,6 +254,8 @@ class Relay:
                         Code.UPSTREAM_REPLY_TOO_LARGE, "The upstream sent a stream that does not end."
                     )
                 ended = await self._relay_frames(reader, frames)
+                if self._block and not reader.finished:
+                    break
                 if self._meter and reader.size > self._meter_at and not reader.finished:
                     self._meter_at = await self._meter(reader)
                 if size - turn_began_at >= _TURN_BYTES:
@@ -202,8 +266,10 @@ class Relay:
         except (aiohttp.ClientError, TimeoutError):
             if not reader.finished:
                 raise
-        if not reader.finished:
+        if not (reader.finished or self._block):
             raise Refusal(Code.UPSTREAM_CUT, "The upstream's stream ended before its reply was whole.")
+        if self._enforcer or self._observer:
+            self._held += await _run(reader.size, self._close_review, reader)
         if not self._exchange.started:
             await self._start_stream()
         self._held = bytearray(self._take(len(self._held)))
@@ -215,25 +281,26 @@ class Relay:
 
     async def _relay_frames(self, reader: StreamReader, frames: list[Frame]) -> bool:
         """Send what may be sent in one write, hold the rest, and say whether the stream has ended."""
-        held, sendable = self._held, 0
+        held, sendable, editor = self._held, 0, self._editor
         try:
             for frame in frames:
                 verdict = reader.read(frame)
+                raw = self._edited(editor, frame, verdict) if editor and verdict in _PASSING else frame.raw
                 if verdict is Verdict.RELAY:
-                    held += frame.raw
+                    held += raw
                     sendable = len(held)
                 elif verdict is Verdict.KEEP_ALIVE:
-                    held += frame.raw
+                    held += raw
                     sendable = len(held) if self._may_keep_alive(reader) else sendable
                     continue
                 elif verdict is Verdict.ERROR:
-                    raise self._stream_error(frame, sendable)
+                    raise self._block or self._stream_error(frame, sendable)
                 elif verdict is Verdict.HIDE:
                     self.changes.add("usage_chunk_hidden")
                 else:
                     if verdict is Verdict.LAST_OUTPUT and self._has_event:
                         sendable = len(held)  # an earlier "last" output was not the last
-                    held += frame.raw
+                    held += raw
                     if verdict is Verdict.END:
                         return True
                 self._has_event = True
@@ -265,6 +332,8 @@ class Relay:
             return self._error(
                 self._dialect.error_status(_parse_json(body)) or Code.UPSTREAM_ERROR.status, body
             )
+        if (bare := self._unreviewed_output_removed(body)) != body:
+            body, frame = bare, Frame(b"data: %b\n\n" % bare, bare.decode())
         body = self._scrubber.error(body)
         document = _parse_json(body)
         if frame.data and self._dialect.is_error_event(document):
@@ -278,6 +347,10 @@ class Relay:
         return UpstreamError(
             Code.UPSTREAM_ERROR.status, body.decode(errors="replace") if document is None else document
         )
+
+
+async def _run(size: int, work: Callable[..., T], *arguments: Any) -> T:
+    return await asyncio.to_thread(work, *arguments) if size > _MAX_INLINE_BYTES else work(*arguments)
 
 
 def _parse_json(body: bytes) -> Any:

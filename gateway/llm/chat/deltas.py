@@ -7,7 +7,7 @@ from gateway.refusals import Code, Refusal
 # Fields that are sent whole, sometimes in every chunk. Other text is sent in parts.
 _WHOLE_FIELDS = frozenset({"role", "id", "type", "index", "format", "channel"})
 # A list item with one of these is a part of a longer item, as reasoning details are.
-_GROWING_FIELDS = frozenset({"text", "thinking", "summary"})
+GROWING_FIELDS = frozenset({"text", "thinking", "summary"})
 _MAX_DEPTH = 32
 # Roughly what keeping a part and a field costs, beyond their text.
 PART_BYTES, _FIELD_BYTES = 8, 64
@@ -66,7 +66,7 @@ class _WholeItem:
 
 
 def _merge_item(items: list[Any], item: Any, depth: int) -> int:
-    if type(item) is not dict or _GROWING_FIELDS.isdisjoint(item):
+    if type(item) is not dict or GROWING_FIELDS.isdisjoint(item):
         items.append(_WholeItem(item))
         return len(str(item)) + _FIELD_BYTES
     last = items[-1] if items else None

@@ -5,8 +5,10 @@ from typing import Any
 
 import msgspec
 
-from gateway.llm.chat import replies, requests
+from gateway.llm.chat import replies, requests, reviewing, texts
 from gateway.llm.chat.stream import ChatStreamReader, as_stream
+from gateway.llm.chat.stream_editor import ChatStreamEditor
+from gateway.llm.codec import Review
 from gateway.llm.view import Request
 from gateway.refusals import Refusal
 from tenants.snapshot import Backend
@@ -19,6 +21,12 @@ class ChatDialect:
 
     read_request = staticmethod(requests.read_request)
     with_note = staticmethod(requests.with_note)
+    with_parts = staticmethod(requests.with_parts)
+    screen_message = staticmethod(texts.screen_message)
+    screen_fields = staticmethod(texts.screen_fields)
+    review_reply = staticmethod(reviewing.review_reply)
+    without_tokens = staticmethod(reviewing.without_tokens)
+    without_output = staticmethod(reviewing.without_output)
     upstream_body = staticmethod(requests.upstream_body)
     read_message = staticmethod(replies.read_message)
     read_reply = staticmethod(replies.read_reply)
@@ -30,6 +38,9 @@ class ChatDialect:
 
     def stream_reader(self, request: Request) -> ChatStreamReader:
         return ChatStreamReader(request.choices, hide_usage=not requests.wants_stream_usage(request))
+
+    def stream_editor(self, review: Review) -> ChatStreamEditor:
+        return ChatStreamEditor(review)
 
     def endpoint(self, backend: Backend) -> tuple[str, Mapping[str, str]]:
         headers = {"Authorization": f"Bearer {backend.api_key}"} if backend.api_key else {}

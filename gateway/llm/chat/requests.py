@@ -1,5 +1,6 @@
 """Chat Completions requests. Only the fields that the gateway acts on are checked; the rest pass through."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from types import NoneType
 from typing import Any
@@ -20,6 +21,7 @@ _LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
 _ATTACHMENT_FIELDS = {"image_url": "url", "input_audio": "data", "file": "file_data", "video_url": "url"}
 
 _split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _encode = msgspec.json.Encoder().encode
 
 
@@ -61,12 +63,29 @@ def with_note(body: bytes, request: Request, text: str) -> tuple[bytes, Request]
     # Many chat templates refuse a system message anywhere but first.
     note = {"role": "user", "content": text}
     fields, added = _split_fields(body), _encode(note)
-    fields["messages"] = msgspec.Raw(b"%b,%b]" % (memoryview(fields["messages"])[:-1], added))
+    fields["messages"] = msgspec.Raw(b"%b,%b]" % (bytes(fields["messages"])[:-1], added))
     return _encode(fields), msgspec.structs.replace(
         request,
         messages=[*request.messages, note],
         estimated_input_tokens=request.estimated_input_tokens + estimates.input_tokens(len(added), 0),
     )
+
+
+def with_parts(
+    body: bytes, request: Request, messages: Mapping[int, Any], fields: Mapping[str, Any]
+) -> tuple[bytes, Request]:
+    def replaced(originals: list[Any]) -> list[Any]:
+        return [messages.get(number, message) for number, message in enumerate(originals)]
+
+    raw = _split_fields(body)
+    body = _encode({**raw, **fields, "messages": replaced(_split_list(raw["messages"]))})
+    document = {
+        **request.parameters,
+        "tools": request.tools,
+        **fields,
+        "messages": replaced(request.messages),
+    }
+    return body, read_request(document, len(body))
 
 
 def upstream_body(

@@ -11,10 +11,10 @@ from gateway.llm.limits import MAX_CHOICES, MAX_REPLY_BYTES, MAX_TOOL_CALLS
 from gateway.llm.view import Reply
 from gateway.refusals import Code, Refusal
 
-_ENVELOPE_FIELDS = ("id", "created", "model", "service_tier", "system_fingerprint")
+ENVELOPE_FIELDS = ("id", "created", "model", "service_tier", "system_fingerprint")
 
 # The standard parser, because it takes the NaN and half surrogate pairs that servers send.
-_decode_json = json.JSONDecoder().raw_decode
+decode_json = json.JSONDecoder().raw_decode
 
 
 class _Choice:
@@ -59,7 +59,7 @@ class ChatStreamReader:
         if frame.event == "error":
             return Verdict.ERROR
         try:
-            chunk, _ = _decode_json(data)
+            chunk, _ = decode_json(data)
         except (ValueError, RecursionError):
             if frame.event not in ("", "message"):
                 return Verdict.KEEP_ALIVE
@@ -108,13 +108,13 @@ class ChatStreamReader:
     def _read_chunk(self, chunk: dict[str, Any]) -> Verdict:
         was_finished, size_before = self.finished, self.size
         if not self._choices or chunk.get("usage"):
-            self._envelope |= {name: chunk[name] for name in (*_ENVELOPE_FIELDS, "usage") if chunk.get(name)}
+            self._envelope |= {name: chunk[name] for name in (*ENVELOPE_FIELDS, "usage") if chunk.get(name)}
         choices = as_objects(chunk.get("choices"))
         for choice in choices:
             self._read_choice(choice)
         self.output_frames += self.size > size_before
         if self.size > MAX_REPLY_BYTES:
-            raise _too_large("a reply over 32 MiB")
+            raise too_large("a reply over 32 MiB")
         if error_status(chunk):
             return Verdict.ERROR
         only_trails = was_finished and self.size == size_before
@@ -129,7 +129,7 @@ class ChatStreamReader:
         choice = self._choices.get(index)
         if choice is None:
             if len(self._choices) == MAX_CHOICES:
-                raise _too_large(f"more than {MAX_CHOICES} choices")
+                raise too_large(f"more than {MAX_CHOICES} choices")
             choice = self._choices[index] = _Choice()
         delta = as_object(fields.get("delta"))
         added = sum(
@@ -158,13 +158,13 @@ class ChatStreamReader:
         if call is None:
             self._tool_calls += 1
             if self._tool_calls > MAX_TOOL_CALLS:
-                raise _too_large(f"more than {MAX_TOOL_CALLS} tool calls")
+                raise too_large(f"more than {MAX_TOOL_CALLS} tool calls")
             call = choice.calls_by_index[index] = {}
             choice.calls.append(call)
         return call
 
 
-def _too_large(what: str) -> Refusal:
+def too_large(what: str) -> Refusal:
     return Refusal(Code.UPSTREAM_REPLY_TOO_LARGE, f"The upstream sent {what}.")
 
 

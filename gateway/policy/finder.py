@@ -1,0 +1,172 @@
+"""Runs detectors over a text, whole or still arriving, and masks what they find."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import re2
+
+from gateway.policy.escapes import Readings, without_unfinished_escape
+from tenants.policies.regexes import beginnings, compile_pattern, unanchored
+
+# How far a detector may look behind and beyond what its shapes match.
+LOOK_BEHIND, LOOK_AHEAD = 80, 2
+_MASK_START = b"[redacted:"
+
+
+class Match(NamedTuple):
+    # What to mask, and the name in its mask. The name is None if a closer look cleared the match.
+    start: int
+    end: int
+    name: str | None
+    # All that was matched, such as an assignment around its value.
+    outer_start: int
+    outer_end: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Detector:
+    # Completes "found …".
+    finds: str
+    # The names that its masks can have.
+    names: tuple[str, ...]
+    # An RE2 pattern that matches wherever `search` finds something.
+    shapes: str
+    search: Callable[[bytes, int], Iterable[Match]]
+    # It is shown a value with its field's name in front, which is what marks {"password": "…"}.
+    reads_field_names: bool = False
+    # It would misread an escape: `\n@app.route` looks like an address.
+    reads_plain_text_only: bool = False
+
+
+class Hit(NamedTuple):
+    match: Match
+    detector: Detector
+
+
+class Finder:
+    """Passes over the masks of its own detectors and of `other_names`, so a masked text stays as it is."""
+
+    def __init__(self, detectors: Iterable[Detector], other_names: Iterable[str] = ()) -> None:
+        self._detectors = tuple(detectors)
+        names = {*other_names, *(name for detector in self._detectors for name in detector.names)}
+        self._mask_shapes = rf"\[redacted:(?:{'|'.join(map(re2.escape, sorted(names)))})\]"
+
+    def suspects(self, document: bytes) -> bool:
+        """One quick pass over all the values of an encoded JSON document. It errs towards yes."""
+        if b"\\" in document:
+            try:
+                document = document.decode("unicode_escape").encode("latin-1")
+            except UnicodeError:
+                return True
+        return any(map(self._may_match, Readings(document).layers))
+
+    def find(self, text: bytes, field: str = "", start: int = 0) -> list[Hit]:
+        label = f'{field}: "'.encode(errors="replace") if field else b""
+        return _real(self._hits(Readings(text), start, label))
+
+    def find_settled(self, text: bytes, start: int) -> tuple[list[Hit], int]:
+        """The hits from `start` that no further text can change, and the offset up to which that holds."""
+        readings = Readings(without_unfinished_escape(text))
+        length = settled = len(readings.layers[0])
+        for number, layer in enumerate(readings.layers):
+            for regex in self._beginnings:
+                opening = regex.search(layer, readings.in_layer(number, start)).start()
+                settled = min(settled, readings.in_text(number, opening))
+        hits = self._hits(readings, start, b"")
+        for match in sorted([hit.match for hit in hits], key=lambda match: -match.outer_start):
+            plain_after = len(readings.layers[-1]) - readings.in_layer(len(readings.layers), match.outer_end)
+            if match.outer_end > settled or plain_after < LOOK_AHEAD:
+                settled = min(settled, match.outer_start)
+        settled = max(min(settled, length), start)
+        return _real([hit for hit in hits if hit.match.outer_start < settled]), settled
+
+    def _may_match(self, text: bytes) -> bool:
+        return any(regex.search(text) for regex in self._hints)
+
+    def _hits(self, readings: Readings, start: int, label: bytes) -> list[Hit]:
+        hits: list[Hit] = []
+        for number, layer in enumerate(readings.layers):
+            if self._may_match(label + layer):
+                hits += self._hits_in_layer(readings, number, readings.in_layer(number, start), label)
+        text = readings.layers[0]
+        if not hits or _MASK_START not in text:
+            return hits
+        masks = [(0, 0), *(mask.span() for mask in self._masks.finditer(text))]
+        return [
+            hit
+            for hit in hits
+            if masks[bisect_right(masks, (hit.match.start, len(text))) - 1][1] < hit.match.end
+        ]
+
+    def _hits_in_layer(self, readings: Readings, number: int, start: int, label: bytes) -> Iterator[Hit]:
+        for detector in self._detectors:
+            if detector.reads_plain_text_only and number < len(readings.layers) - 1:
+                continue
+            before = label if detector.reads_field_names else b""
+            for match in detector.search(before + readings.layers[number], start):
+                if match.end > len(before):
+                    yield Hit(_placed(match, readings, number, len(before)), detector)
+
+    @cached_property
+    def _hints(self) -> list[Any]:
+        return _any_of([unanchored(detector.shapes) for detector in self._detectors])
+
+    @cached_property
+    def _beginnings(self) -> list[Any]:
+        shapes = [self._mask_shapes, *(detector.shapes for detector in self._detectors)]
+        return _any_of(list(map(beginnings, shapes)), r"\z")
+
+    @cached_property
+    def _masks(self) -> Any:
+        return compile_pattern(self._mask_shapes)
+
+
+def masked(text: bytes, hits: Iterable[Hit], start: int = 0) -> bytes:
+    """The text from `start` on. Hits that overlap share the mask of the first."""
+    parts: list[bytes] = []
+    for match in sorted([hit.match for hit in hits], key=lambda match: (match.start, -match.end)):
+        if match.end > start:
+            if match.start >= start or not parts:
+                parts += [text[start : match.start], b"%b%b]" % (_MASK_START, str(match.name).encode())]
+            start = match.end
+    return b"".join([*parts, text[start:]])
+
+
+def as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def as_str(text: bytes) -> str:
+    return text.decode(errors="surrogatepass")
+
+
+def _real(hits: list[Hit]) -> list[Hit]:
+    return [hit for hit in hits if hit.match.name]
+
+
+def _placed(match: Match, readings: Readings, layer: int, shift: int) -> Match:
+    def place(offset: int, round_up: bool) -> int:
+        return readings.in_text(layer, max(offset - shift, 0), round_up=round_up)
+
+    start, end = place(match.start, False), place(match.end, True)
+    return Match(
+        start,
+        end,
+        match.name,
+        start if match.outer_start == match.start else place(match.outer_start, False),
+        end if match.outer_end == match.end else place(match.outer_end, True),
+    )
+
+
+def _any_of(patterns: Sequence[str], ending: str = "") -> list[Any]:
+    """As few regexes as RE2's limit on size allows."""
+    try:
+        return [compile_pattern(f"(?:{'|'.join(patterns)}){ending}")]
+    except re2.error:
+        if len(patterns) == 1:
+            raise
+    middle = len(patterns) // 2
+    return _any_of(patterns[:middle], ending) + _any_of(patterns[middle:], ending)
