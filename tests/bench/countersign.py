@@ -12,12 +12,14 @@ from pathlib import Path
 
 from tests.bench.errors import BenchError
 from tests.bench.gateway import Endpoint, Gateway
+from tests.bench.policies import POLICIES
 from tests.bench.processes import http, output_of, running
 from tests.bench.upstream import MODEL
 from tests.support.processes import free_port
 
 COMMAND = Path(sys.executable).with_name("countersign")
 TENANT = AGENT = "bench"
+TENANT_WITH_POLICIES = "bench-policies"
 SIGNING_SECONDS = 120
 VERIFIED_BUNDLES = 3
 
@@ -41,19 +43,29 @@ class Countersign(Gateway):
             "UPSTREAM_KEY": "upstream-key",
         }
         port = free_port()
-        url = f"http://127.0.0.1:{port}"
-        self.base_url = f"{url}/t/{TENANT}"
+        url = self.url = f"http://127.0.0.1:{port}"
         with self.configured(upstream_url):
-            key = self.command("key", "create", "--tenant", TENANT, "--agent", AGENT)
-            self.headers = {"authorization": f"Bearer {key}"}
+            self.keys = {
+                tenant: self.command("key", "create", "--tenant", tenant, "--agent", AGENT)
+                for tenant in (TENANT, TENANT_WITH_POLICIES)
+            }
             serve = [COMMAND, "serve", "--port", str(port)]
             with running(serve, folder / "serve.log", f"{url}/readyz", env=self.environment) as server:
                 print(f"{self.title} is process {server.pid}", file=sys.stderr)
-                yield Endpoint(f"{self.base_url}/v1/chat/completions", self.headers)
+                yield None
+
+    def endpoint_for(self, row, endpoint):
+        tenant = TENANT_WITH_POLICIES if row.with_policies else TENANT
+        self.base_url, self.headers = (
+            f"{self.url}/t/{tenant}",
+            {"authorization": f"Bearer {self.keys[tenant]}"},
+        )
+        self.has_policies = row.with_policies
+        return Endpoint(f"{self.base_url}/v1/chat/completions", self.headers)
 
     @contextmanager
     def configured(self, upstream_url):
-        """Applies the tenant's config, and keeps up whatever `serve` depends on."""
+        """Applies the tenants' configs, and keeps up whatever `serve` depends on."""
         backend = {"name": "local", "kind": "openai", "url": f"{upstream_url}/v1"}
         config = {
             "tenant": TENANT,
@@ -61,8 +73,9 @@ class Countersign(Gateway):
             "models": [{"name": MODEL, "targets": [{"backend": "local"}]}],
             "agents": [{"name": AGENT}],
         }
-        (self.folder / "config.yaml").write_text(json.dumps(config))
-        self.command("apply", self.folder / "config.yaml")
+        for each in (config, config | {"tenant": TENANT_WITH_POLICIES, "policies": POLICIES}):
+            (self.folder / "config.yaml").write_text(json.dumps(each))
+            self.command("apply", self.folder / "config.yaml")
         yield
 
     def command(self, *arguments):
@@ -91,10 +104,22 @@ class Countersign(Gateway):
         newest = f"SELECT id FROM gateway_session ORDER BY id DESC LIMIT {run.completed}"
         with closing(self.connect()) as database:
             sessions = database.execute(newest).fetchall()
+            if self.has_policies:
+                self.audit_ledgers(database)
         keys = self.download("/.well-known/receipt-keys.json", "keys.json")
         for (session,) in random.sample(sessions, min(VERIFIED_BUNDLES, len(sessions))):
             bundle = self.download(f"/v1/sessions/{session}/bundle", "bundle.json")
             self.command("verify", bundle, "--keys", keys)
+
+    def audit_ledgers(self, database):
+        [(cost,)] = database.execute(
+            "SELECT sum(cost_usd_nanos) FROM gateway_session WHERE tenant_id IN (SELECT tenant_id FROM gateway_ledger)"
+        ).fetchall()
+        ledgers = database.execute(
+            "SELECT sum(spent), sum(held) FROM gateway_ledger WHERE meter = 'usd' GROUP BY policy_id"
+        ).fetchall()
+        if not cost or ledgers != [(cost, 0)] * 2:
+            raise BenchError(f"the dollar ledgers are {ledgers}, and the sessions cost {cost}")
 
     def download(self, path, name):
         reply = http.get(self.base_url + path, headers=self.headers)

@@ -22,6 +22,10 @@ class Gateway:
         """A context manager that runs the gateway and gives its Endpoint."""
         raise NotImplementedError
 
+    def endpoint_for(self, row, endpoint):
+        """Where a row's calls go, given what `serving` gave."""
+        return endpoint
+
     def finish(self, run):
         """Wait for the work that a run left behind, and move the run's end to match."""
 

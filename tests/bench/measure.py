@@ -12,7 +12,7 @@ from tests.bench.upstream import REPLY_TEXT, STREAM_TEXT
 
 
 def measure(gateway, endpoint, row, upstream_url, folder, *, seconds, warmup):
-    body = row.body()
+    body, endpoint = row.body(), gateway.endpoint_for(row, endpoint)
     _check_relay(endpoint, body, upstream_url)
     gateway.finish(apply_load(endpoint, body, row.connections, warmup, folder))
 

@@ -8,9 +8,10 @@ from pathlib import Path
 from tests.bench.countersign import Countersign
 from tests.bench.gateway import NoGateway
 from tests.bench.peers import LiteLLM, Portkey
-from tests.bench.rows import cpu_microseconds_per_chunk
+from tests.bench.rows import ROWS, cpu_microseconds_per_chunk
 
 DISTURBED = 0.1
+KEPT_UNDER_POLICIES = 0.8
 
 
 class Report:
@@ -42,6 +43,10 @@ class Report:
             f"Median (lowest to highest). Rounds: {options.rounds}, "
             f"of {options.seconds:g} s after {options.warmup:g} s of warm-up.",
             f"One core for each gateway: {_cpu_model()}.",
+            *(
+                f"Under policies, {gateway.title} keeps {kept:.0%} of its rate."
+                for gateway, kept in self._kept()
+            ),
             *(f"{version}." for version in versions if version),
             *(f"{gateway} failed {row}: {reason}" for (gateway, row), reason in self.failures.items()),
             *self._disturbance_notes(),
@@ -53,6 +58,9 @@ class Report:
         for gateway, row in self.failures:
             if gateway not in (Portkey.name, LiteLLM.name):
                 yield f"{gateway} failed {row}."
+        for gateway, kept in self._kept():
+            if kept < KEPT_UNDER_POLICIES:
+                yield f"Under policies, {gateway.title} keeps only {kept:.1%} of its rate."
         if {Countersign.name, Portkey.name} <= {gateway.name for gateway in self.gateways}:
             for row in filter(lambda row: row.must_match_portkey, self.rows):
                 ratio = self._ratio(Countersign, Portkey, row)
@@ -60,6 +68,13 @@ class Report:
                     yield f"Countersign could not be compared with Portkey on {row.name}."
                 elif ratio < 1:
                     yield f"Countersign is below Portkey on {row.name}: {ratio:.3f} of its rate."
+
+    def _kept(self):
+        """Each round's two runs are next to each other in time, so they are compared round by round."""
+        for gateway in self.gateways:
+            plain, bound = (self._figures(gateway, ROWS[name]) for name in ("1k", "1k-policies"))
+            if plain and bound:
+                yield gateway, statistics.median(b / p for p, b in zip(plain, bound, strict=True))
 
     def _figures(self, gateway, row):
         key = gateway.name, row.name
@@ -82,6 +97,8 @@ class Report:
 
 
 def applies(gateway, row):
+    if row.with_policies:
+        return isinstance(gateway, Countersign)
     return not (isinstance(gateway, NoGateway) and row.figure is cpu_microseconds_per_chunk)
 
 

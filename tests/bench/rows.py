@@ -15,6 +15,7 @@ class Row:
     connections: int
     figure: Callable
     must_match_portkey: bool = False
+    with_policies: bool = False
 
 
 def rate(run):
@@ -33,6 +34,7 @@ ROWS = {
     row.name: row
     for row in [
         Row("1k", "1 KB chat, req/s", bodies.small, 64, rate, must_match_portkey=True),
+        Row("1k-policies", "1 KB chat under 54 policies, req/s", bodies.small, 64, rate, with_policies=True),
         Row("200k", "200 KB history, req/s", bodies.history, 16, rate, must_match_portkey=True),
         Row("200k-single", "200 KB message, req/s", bodies.single_message, 16, rate, must_match_portkey=True),
         Row("latency", "1 KB chat, p50 ms", bodies.small, 1, p50_milliseconds),
