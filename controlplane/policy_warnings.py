@@ -93,7 +93,7 @@ class _Tenant:
         if isinstance(spec, Budget | Rate) and spec.per == "team":
             teamless = [name for name in self._selected(policy) if not self._stored.agents[name].team]
             if teamless:
-                advice = "Give each a team, or leave it out of this policy's agents."
+                advice = "This policy refuses their calls. Give each a team, or leave it out of agents."
                 yield source["per"], f"These agents have no team: {some_of(teamless)}. {advice}"
         if isinstance(spec, Budget):
             yield from self._budget_warnings(policy, spec)

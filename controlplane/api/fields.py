@@ -1,5 +1,6 @@
 """Serializer parts that refuse what DRF's own would coerce or ignore."""
 
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -9,6 +10,7 @@ from tenants.actions.editing import suggestion
 from tenants.models import MAX_PRICE
 
 MAX_UNKNOWN_REPORTED = 10
+AMOUNT_SCHEMA = {"oneOf": [{"type": "number"}, {"type": "string", "format": "decimal"}]}
 
 
 class Text(serializers.CharField):
@@ -39,6 +41,19 @@ class OneOf(serializers.ChoiceField):
 class Dollars(serializers.DecimalField):
     def __init__(self, **options: Any) -> None:
         super().__init__(max_digits=14, decimal_places=9, min_value=0, max_value=MAX_PRICE, **options)
+
+
+def exact_numbers(value: Any) -> Any:
+    """Amounts become JSON numbers, or strings where a double would lose a digit."""
+    if isinstance(value, dict):
+        return {key: exact_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(exact_numbers, value))
+    if not isinstance(value, Decimal):
+        return value
+    if value == int(value):
+        return int(value)
+    return float(value) if Decimal(str(float(value))) == value else f"{value:f}"
 
 
 # Unknown fields are refused by name. Read-only ones are ignored, so what was read can be sent back.

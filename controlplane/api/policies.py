@@ -1,7 +1,6 @@
 """Policies, in the flat shape of the config file."""
 
 from collections.abc import Mapping
-from decimal import Decimal
 from typing import Any
 
 from drf_spectacular.utils import extend_schema
@@ -12,7 +11,8 @@ from rest_framework.response import Response
 
 from controlplane.api import spec_schemas  # noqa: F401 (drf-spectacular finds its extensions once imported)
 from controlplane.api.base import NamedViewSet
-from controlplane.api.fields import OneOf, Text
+from controlplane.api.fields import OneOf, Text, exact_numbers
+from controlplane.api.ledgers import Alerts, Ledgers
 from tenants.actions.editing import Edit, editing
 from tenants.actions.policies import (
     MAX_AGENT_PATTERNS,
@@ -52,19 +52,6 @@ class TopUpSerializer(serializers.Serializer[Any]):
     """Only names the top-up's spec in the schema."""
 
 
-def exact_numbers(value: Any) -> Any:
-    """Amounts become JSON numbers, or strings where a double would lose a digit."""
-    if isinstance(value, dict):
-        return {key: exact_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(exact_numbers, value))
-    if not isinstance(value, Decimal):
-        return value
-    if value == int(value):
-        return int(value)
-    return float(value) if Decimal(str(float(value))) == value else f"{value:f}"
-
-
 class Policies(NamedViewSet):
     """The limits and rules that bind the tenant's agents."""
 
@@ -89,4 +76,4 @@ class Policies(NamedViewSet):
             return Response(self.get_serializer(add_top_up(edit, self.get_object(), fields)).data, status=201)
 
 
-VIEWSETS: dict[str, Any] = {"policies": Policies}
+VIEWSETS: dict[str, Any] = {"policies": Policies, "ledgers": Ledgers, "alerts": Alerts}

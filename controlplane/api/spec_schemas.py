@@ -10,6 +10,7 @@ from drf_spectacular.plumbing import ResolvedComponent
 from drf_spectacular.utils import Direction
 from msgspec import inspect
 
+from controlplane.api.fields import AMOUNT_SCHEMA
 from tenants.models import Policy
 from tenants.policies.base import Spec
 from tenants.policies.kinds import KINDS
@@ -17,8 +18,6 @@ from tenants.policies.limits import TopUp
 from tenants.policies.shapes import SEQUENCES, Shape, fields_of, shape_of
 
 Schema = dict[str, Any]
-
-_AMOUNT = {"oneOf": [{"type": "number"}, {"type": "string", "format": "decimal"}]}
 
 
 class PolicySchema(OpenApiSerializerExtension):  # type: ignore[no-untyped-call]
@@ -112,7 +111,7 @@ def _typed(wanted: inspect.Type) -> Schema:
             kind = "integer" if isinstance(wanted, inspect.IntType) else "number"
             return _present(type=kind, minimum=wanted.ge, maximum=wanted.le)
         case inspect.DecimalType():
-            return _AMOUNT
+            return AMOUNT_SCHEMA
         case inspect.DateTimeType():
             return {"type": "string", "format": "date-time"}
     if isinstance(wanted, SEQUENCES):

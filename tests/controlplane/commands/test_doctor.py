@@ -135,3 +135,12 @@ def test_with_redis_a_worker_must_answer(install):
         assert "ok   Redis: answers\nFAIL worker: None answers" in install.run("doctor", check=False).stdout
         install.start("countersign", "worker", "--concurrency", 1)
         eventually(lambda: "ok   worker: answers" in install.run("doctor", check=False).stdout)
+
+
+def test_a_decision_point_must_answer(doctor, run, model_server, closed_port):
+    points = {"up": model_server.url, "down": f"http://127.0.0.1:{closed_port}"}
+    backends = [f'{{name: {name}, kind: authzen, url: "{url}"}}' for name, url in points.items()]
+    assert run("apply", "-", stdin=f"tenant: acme\nbackends: [{', '.join(backends)}]").status == 0
+    result = doctor()
+    assert "ok   acme backend up: answers" in result.out
+    assert [line.split(":")[0] for line in result.failures] == ["FAIL acme backend down"]

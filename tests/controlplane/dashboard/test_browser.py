@@ -63,3 +63,46 @@ def test_from_a_sign_in_link_to_a_verified_bundle(page, tmp_path):
         assert complaints == []
         assert not [referrer for referrer in referrers if "token" in referrer]
         assert "Warning" not in server.log
+
+
+def test_a_policy_made_in_the_admin_binds_calls_and_shows_in_the_evidence(page, tmp_path):
+    complaints = []
+    page.on("pageerror", lambda error: complaints.append(str(error)))
+    policies = [
+        {"name": "trial", "kind": "models", "mode": "observe", "deny": ["m"]},
+        {"name": "no-shell", "kind": "tools", "deny": ["shell"]},
+    ]
+    with Provider() as provider, Install(tmp_path) as install:
+        install.apply(standard_config(provider.url) | {"policies": policies})
+        server = install.serve()
+        agent = server.agent(install.agent_key())
+        install.run("createsuperuser", "--noinput", "--email", "operator@example.com")
+        page.goto(
+            install.run(
+                "sign-in-link", "--email", "operator@example.com", "--url", server.origin
+            ).stdout.strip()
+        )
+        page.get_by_role("button", name="Sign in").click()
+
+        page.goto(f"{server.origin}/admin/tenants/policy/add/")
+        page.get_by_role("link", name="budget Caps").click()
+        page.get_by_label("Tenant").select_option(label="acme")
+        page.get_by_label("Name").fill("one-turn")
+        page.get_by_label("Max turns").fill("one")
+        page.get_by_role("button", name="Save", exact=True).click()
+        expect(page.get_by_text("Use a whole number")).to_be_visible()
+        page.get_by_label("Max turns").fill("1")
+        page.get_by_role("button", name="Save", exact=True).click()
+        expect(page.get_by_text("was added successfully")).to_be_visible()
+
+        assert [agent.chat(session="chat").status_code for _ in range(2)] == [200, 403]
+        check = {"tool": "shell", "arguments": {"command": PROMPT}}
+        checked = agent.http.post("/v1/tools/check", json=check, headers={"X-Countersign-Session": "chat"})
+
+        page.goto(f"{server.origin}/admin/gateway/alert/")
+        expect(page.get_by_text("100% of 1 model turns")).to_be_visible()
+        page.goto(f"{server.origin}/tenants/acme/sessions/{checked.headers['x-countersign-session-id']}/")
+        for shown in ("Would have refused", 'The policy "one-turn"', "Blocked", PROMPT):
+            expect(page.get_by_text(shown).first).to_be_visible()
+        assert complaints == []
+        assert "Traceback" not in server.log
