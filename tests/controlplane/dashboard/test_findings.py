@@ -27,8 +27,10 @@ OBSERVED = Finding("trial", "models", Action.WOULD_REFUSE, "does not allow that 
 
 @pytest.fixture
 def admit(recorder):
-    def admit(**fields):
-        begin = Begin(recorder.keys, recorder.principal, "chat", recorder.intent())
+    def admit(findings=(), **fields):
+        intent = recorder.intent()
+        intent.findings = findings
+        begin = Begin(recorder.keys, recorder.principal, "chat", intent)
         for name, value in fields.items():
             setattr(begin.event, name, value)
         recorder.commit(begin)
@@ -55,7 +57,7 @@ def test_a_call_shows_its_findings_its_limit_and_its_token(owner, recorder, admi
 def test_a_fallback_does_not_repeat_the_requests_findings(owner, recorder, admit):
     begin = admit(findings=[OBSERVED])
     second = recorder.intent(call=begin.event.call, attempt=2)
-    second.event.findings = [OBSERVED]
+    second.findings = [OBSERVED]
     session = recorder.settle(begin, outcome=Outcome.FAILED, then=second)
     assert words(owner.get(page_of(session))).count("Would have refused") == 1
 
