@@ -7,7 +7,7 @@ from itertools import islice
 
 from gateway.policy import wording
 from gateway.policy.names import MAX_NAME
-from gateway.policy.steps import Step, are_alike
+from gateway.policy.steps import Step, are_a_batch
 from tenants.patterns import Names
 
 LONGEST_CYCLE = 4
@@ -32,9 +32,9 @@ class History:
     def _goes_round(self, length: int, repeats: int) -> bool:
         steps, span = self._steps, length * repeats
         for back in range(length, span):
-            if not self._reaches(back + 1) or not steps[back % length].may_repeat(steps[back]):
+            if not self._reaches(back + 1) or not steps[back % length].is_like(steps[back]):
                 return False
-        return all(are_alike(steps[place:span:length]) for place in range(length))
+        return not any(are_a_batch(steps[place:span:length]) for place in range(length))
 
     def _reaches(self, count: int) -> bool:
         if count > len(self._steps):

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from operator import ne
 from typing import Any
 
 import jiter
@@ -17,9 +18,11 @@ from gateway.policy import wording
 
 # Past these, texts are alike only if they are equal, which bounds the work for any history.
 MAX_STEP_MESSAGES = 64
-MAX_COMPARED_RESULT = 256 * 1024
+MAX_COMPARED_RESULT = 64 * 1024
 MAX_COMPARED_ACTION = 4096
 MAX_DIFFERING_TEXT = 4096
+MAX_DIFFERING_WORDS = 8
+MAX_PHRASE_WORDS = 50
 # A shorter result may only acknowledge the call, and so is the same for every item of a batch.
 MIN_SUBSTANTIAL_RESULT = 400
 
@@ -27,7 +30,7 @@ _COMMAND_ARGUMENTS = {"command", "cmd"}
 _ABOUT_A_COMMAND = {"description", "explanation", "justification", "reason", "timeout", "timeout_ms"}
 _NEW_EACH_TIME = {"idempotency_key", "nonce"}
 # Where an agent without tool calls writes its action, after a thought that it words anew each time.
-_WRITTEN_ACTION = re.compile(r"```|^Action:|^<(?!think)[a-z_]+>", re.MULTILINE)
+_WRITTEN_ACTION = re.compile(r"\n(?:```|Action:|<(?!think)[a-z_]+>)")
 _DIGITS = re.compile(r"\d+")
 
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
@@ -50,7 +53,7 @@ class Step:
         """The arguments of its calls, or else the action that it wrote out."""
         if self._calls:
             return "\n".join(sorted([call.arguments for call in self._calls]))
-        start = _WRITTEN_ACTION.search(self.text, 0, MAX_COMPARED_ACTION)
+        start = _WRITTEN_ACTION.search("\n" + self.text[:MAX_COMPARED_ACTION])
         return self.text[start.start() :] if start else self.text
 
     @cached_property
@@ -59,8 +62,12 @@ class Step:
         texts = [message.text for message in self._answers if not self._calls or _is_result(message)]
         return "\n".join(sorted(texts))
 
+    @property
+    def _is_brief(self) -> bool:
+        return len(self.action) <= MAX_COMPARED_ACTION
+
     @cached_property
-    def failed(self) -> bool:
+    def _failed(self) -> bool:
         return wording.reports_failure(self.result)
 
     @cached_property
@@ -80,37 +87,45 @@ class Step:
         words: set[str] = set()
         return _without_prose(self._arguments, words), words
 
-    def may_repeat(self, other: "Step") -> bool:
-        """A quick test that spares most steps the thorough one."""
+    def is_like(self, other: "Step") -> bool:
+        """Whether both did nearly the same, with the same outcome. The cheapest tests come first."""
         length = len(self.result)
-        return self.tools == other.tools and abs(length - len(other.result)) <= 32 + length // 50
-
-    def _has_outcome_of(self, other: "Step") -> bool:
-        # The view does not show what is in a screenshot, so it may be new.
         return (
-            not any(message.attachments for message in (*self._answers, *other._answers))
-            and _differ_only_in(self.result, other.result, self._without_noise)
+            self.tools == other.tools
+            and abs(length - len(other.result)) <= 32 + length // 50
+            and (self._does_the_same_as(other) or self._rewords(other))
+            # The view does not show what is in a screenshot, so it may be new.
+            and not any(message.attachments for message in (*self._answers, *other._answers))
             and len(self._remarks) == len(other._remarks)
             and _differ_only_in("\n".join(self._remarks), "\n".join(other._remarks), _without_numbers)
+            and _differ_only_in(self.result, other.result, self._without_noise)
         )
+
+    def _does_the_same_as(self, other: "Step") -> bool:
+        return self.action == other.action or (
+            self._is_brief and other._is_brief and self._arguments == other._arguments
+        )
+
+    def _rewords(self, other: "Step") -> bool:
+        if self.result != other.result or not (self._is_brief and other._is_brief):
+            return False
+        if len(self.result) < MIN_SUBSTANTIAL_RESULT and not self._failed:
+            return False
+        (frame, words), (other_frame, other_words) = self._wording, other._wording
+        return frame == other_frame and 2 * len(words & other_words) >= len(words | other_words)
 
     def _without_noise(self, line: str) -> str:
         # In a success, a new time or id may be the very thing that was asked for.
-        return wording.without_times_and_ids(line) if self.failed else wording.without_bookkeeping(line)
+        return wording.without_times_and_ids(line) if self._failed else wording.without_bookkeeping(line)
 
 
-def are_alike(steps: Sequence[Step]) -> bool:
-    """Whether they all did nearly the same, with the same outcome."""
-    first, *others = steps
-    if not all(first._has_outcome_of(step) for step in others):
+def are_a_batch(like_steps: Sequence[Step]) -> bool:
+    """Rewording shuffles a few words, where a batch brings a new one with each item."""
+    if all(map(like_steps[0]._does_the_same_as, like_steps)):
         return False
-    if all(step.action == first.action for step in others):
-        return True
-    if any(len(step.action) > MAX_COMPARED_ACTION for step in steps):
-        return False
-    if all(step._arguments == first._arguments for step in others):
-        return True
-    return (first.failed or len(first.result) >= MIN_SUBSTANTIAL_RESULT) and _are_rewordings(steps)
+    wordings = [step._wording[1] for step in like_steps]
+    uses = Counter(word for words in wordings for word in words)
+    return 2 * sum(any(uses[word] == 1 for word in words) for words in wordings) >= len(like_steps)
 
 
 def latest_steps(messages: Sequence[Any], read: Callable[[Any], Message]) -> Iterator[Step]:
@@ -152,21 +167,11 @@ def _without_prose(value: Any, words: set[str]) -> Any:
         return {name: _without_prose(member, words) for name, member in value.items()}
     if isinstance(value, list | tuple):
         return [_without_prose(member, words) for member in value]
-    if not isinstance(value, str) or value.count(" ") < 2:
+    if not isinstance(value, str) or not 2 <= value.count(" ") < MAX_PHRASE_WORDS:
         return value
     stems, terms = wording.stems_and_terms(value)
     words |= stems
     return terms
-
-
-def _are_rewordings(steps: Sequence[Step]) -> bool:
-    """Rewording shuffles a few words, where a batch brings a new one with each item."""
-    frame, words = steps[0]._wording
-    wordings = [step._wording for step in steps]
-    if any(other != frame or 2 * len(words & used) < len(words | used) for other, used in wordings):
-        return False
-    uses = Counter(word for _, used in wordings for word in used)
-    return 2 * sum(any(uses[word] == 1 for word in used) for _, used in wordings) < len(steps)
 
 
 def _without_numbers(line: str) -> str:
@@ -186,6 +191,8 @@ def _differ_only_in(one: str, other: str, without_noise: Callable[[str], str]) -
     for line, other_line in zip(lines, other_lines, strict=True):
         if line != other_line:
             allowance -= max(len(line), len(other_line))
-            if allowance < 0 or without_noise(line) != without_noise(other_line):
+            if allowance < 0 or sum(map(ne, line.split(), other_line.split())) > MAX_DIFFERING_WORDS:
+                return False
+            if without_noise(line) != without_noise(other_line):
                 return False
     return True

@@ -1,6 +1,7 @@
 """Compiles a tenant's JSON Schema so that it reads nothing from outside, and checks in linear time."""
 
 import json
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -10,6 +11,8 @@ MAX_SCHEMA_BYTES = 64 * 1024
 # With each reference replaced by its target, since the check walks every one of those.
 MAX_SCHEMA_VALUES = 10_000
 MAX_SCHEMA_DEPTH = 40
+# One can take milliseconds to compile.
+MAX_SCHEMA_PATTERNS = 50
 
 _LINEAR_PATTERNS = jsonschema_rs.RegexOptions(size_limit=2 * 1024**2)
 # These change where a reference leads.
@@ -25,9 +28,15 @@ def compile_schema(schema: dict[str, Any]) -> jsonschema_rs.Validator:
         raise ValueError("the schema holds something that is not JSON, such as a date or NaN") from None
     if len(text) > MAX_SCHEMA_BYTES:
         raise ValueError(f"the schema is over {MAX_SCHEMA_BYTES // 1024} KiB")
+    return _compile(text)
+
+
+# Loading a snapshot checks each spec on a thread, so the call path finds its schemas here.
+@lru_cache(maxsize=1024)
+def _compile(text: bytes) -> jsonschema_rs.Validator:
     try:
         return jsonschema_rs.validator_for(
-            schema,
+            json.loads(text),
             offline=True,
             pattern_options=_LINEAR_PATTERNS,
             validate_formats=True,
@@ -47,6 +56,7 @@ class _Expansion:
     def __init__(self, root: dict[str, Any]) -> None:
         self._root = root
         self._values = 0
+        self._patterns: set[str] = set()
 
     def visit(self, value: Any, ancestors: tuple[int, ...]) -> None:
         self._values += 1
@@ -65,6 +75,12 @@ class _Expansion:
         for keyword in _UNSUPPORTED:
             if isinstance(value.get(keyword), str) and not (keyword == "$id" and value is self._root):
                 raise ValueError(f'the schema uses {keyword} inside it; refer to parts as "#/$defs/name"')
+        if isinstance(pattern := value.get("pattern"), str):
+            self._patterns.add(pattern)
+        if isinstance(by_pattern := value.get("patternProperties"), dict):
+            self._patterns.update(by_pattern)
+        if len(self._patterns) > MAX_SCHEMA_PATTERNS:
+            raise ValueError(f"the schema has over {MAX_SCHEMA_PATTERNS} patterns; join some with |")
         reference = value.get("$ref")
         return [*value.values(), self._target(reference)] if isinstance(reference, str) else [*value.values()]
 

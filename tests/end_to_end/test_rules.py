@@ -3,7 +3,7 @@
 import openai
 import pytest
 
-from tests.gateway.policy.transcripts import history, stuck, user
+from tests.gateway.policy.transcripts import call, history, stuck, user
 from tests.support.processes import free_port
 from tests.support.provider import PROVIDER_KEY, Provider, replying
 from tests.support.server import standard_config
@@ -129,6 +129,14 @@ def test_a_loop_is_refused_until_a_person_speaks(agent, under, provider, name):
     assert (refused.value.code, provider.received) == ("loop_detected", [])
     assert agent.chat(session=name, messages=history(stuck) + user("Try app.yml.")).status_code == 200
     assert actions(agent, name) == [("loop", "refused")]
+
+
+def test_a_mask_does_not_make_a_batch_look_like_a_loop(agent, under, provider):
+    under("loop")
+    under("guardrail", "private", action="mask", detectors=["email"])
+    batch = history(lambda n: call("invite", {"to": f"guest{n}@example.com"}, "ok"))
+    assert agent.chat(messages=batch).status_code == 200
+    assert b"guest1@" not in provider.received[0].body
 
 
 def test_a_corrective_message_is_sent_and_recorded(agent, under, provider, name):

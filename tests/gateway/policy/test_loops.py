@@ -11,6 +11,7 @@ from gateway.policy.cycles import Trails
 from gateway.policy.findings import Findings
 from gateway.refusals import Code, Refusal
 from tests.gateway.policy.callers import caller_under, policy
+from tests.gateway.policy.more_transcripts import MORE_LOOPS, MORE_SOUND
 from tests.gateway.policy.transcripts import LOOPS, SOUND, call, history, stuck, user
 from tests.support.provider import completion
 
@@ -50,6 +51,13 @@ def test_a_loop_is_noticed(name):
 @pytest.mark.parametrize("name", SOUND)
 def test_sound_work_is_left_alone(name):
     assert judge(SOUND[name])[0] == []
+
+
+def test_the_known_mistakes_are_the_only_ones():
+    missed = {name for name, messages in MORE_LOOPS.items() if not judge(messages)[0]}
+    false_alarms = {name for name, messages in MORE_SOUND.items() if judge(messages)[0]}
+    assert missed == {"xml agent", "cycle of five", "a shipped order looked up again"}
+    assert false_alarms == {"log reader"}
 
 
 @pytest.mark.parametrize("repeats", [2, 5, 50])
