@@ -113,7 +113,8 @@ class Countersign(Gateway):
 
     def audit_ledgers(self, database):
         [(cost,)] = database.execute(
-            "SELECT sum(cost_usd_nanos) FROM gateway_session WHERE tenant_id IN (SELECT tenant_id FROM gateway_ledger)"
+            "SELECT sum(cost_usd_nanos) FROM gateway_session"
+            " WHERE tenant_id IN (SELECT tenant_id FROM gateway_ledger)"
         ).fetchall()
         ledgers = database.execute(
             "SELECT sum(spent), sum(held) FROM gateway_ledger WHERE meter = 'usd' GROUP BY policy_id"

@@ -1,4 +1,4 @@
-"""Three budgets, a rate and 50 rules. All are enforced and bind the benchmark's agent, and all let it pass."""
+"""Three budgets, a rate and 50 rules. All are enforced, bind the agent and let its calls pass."""
 
 LIMITS = [
     {"kind": "budget", "per": "tenant", "period": "month", "max_usd": 1_000_000},
