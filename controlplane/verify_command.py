@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from gateway.receipts.verify import Invalid, UnusableKeys, Verified, load_keys, verify
+from gateway.receipts.verify import Invalid, UnusableKeys, Verified, VerifiedRevocation, load_keys, verify_any
 
 VALID, INVALID, WRONG_CALL, INCOMPLETE = 0, 1, 2, 3
 MAX_FILE_BYTES = 2 * 1024**3
@@ -20,7 +20,9 @@ def run(arguments: list[str]) -> int:
         description="Check a bundle offline, against keys that you trust.",
         epilog="Exit status: 0 valid, 1 invalid, 2 wrong call, 3 valid but incomplete.",
     )
-    parser.add_argument("bundle", type=Path, metavar="BUNDLE", help="a bundle, or a receipt on its own")
+    parser.add_argument(
+        "bundle", type=Path, metavar="BUNDLE", help="a bundle, or a session's or revocation's receipt"
+    )
     parser.add_argument(
         "--keys", type=Path, required=True, metavar="JWKS_FILE", help="the tenant's receipt keys"
     )
@@ -28,7 +30,7 @@ def run(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     try:
         keys = load_keys(_read(options.keys))
-        verified = verify(_read(options.bundle), keys)
+        verified = verify_any(_read(options.bundle), keys)
     except OSError as error:
         print(f"error: Cannot read {error.filename}: {error.strerror}.", file=sys.stderr)
         return WRONG_CALL
@@ -39,18 +41,17 @@ def run(arguments: list[str]) -> int:
         verdict = {"valid": False, "reason": error.reason, "message": str(error)}
         print(json.dumps(verdict) if options.json else f"INVALID ({error.reason}): {_printable(str(error))}")
         return INVALID
+    complete = isinstance(verified, VerifiedRevocation) or verified.receipt.complete
     if options.json:
-        print(
-            json.dumps(
-                {"valid": True, "complete": verified.receipt.complete, **msgspec.to_builtins(verified)}
-            )
-        )
+        print(json.dumps({"valid": True, "complete": complete, **msgspec.to_builtins(verified)}))
     else:
         print(describe(verified))
-    return VALID if verified.receipt.complete else INCOMPLETE
+    return VALID if complete else INCOMPLETE
 
 
-def describe(verified: Verified) -> str:
+def describe(verified: Verified | VerifiedRevocation) -> str:
+    if isinstance(verified, VerifiedRevocation):
+        return _describe_revocation(verified)
     receipt, usage = verified.receipt, verified.receipt.usage
     cost = f"${Decimal(usage.cost_usd_nanos).scaleb(-9).normalize():f}"
     if usage.unpriced:
@@ -71,6 +72,23 @@ def describe(verified: Verified) -> str:
         else "the signature only, since this is a receipt without its bundle",
     }
     verdict = "VALID" if receipt.complete else "VALID BUT INCOMPLETE: some call's outcome is unknown"
+    return _table(verdict, rows)
+
+
+def _describe_revocation(verified: VerifiedRevocation) -> str:
+    revoked = verified.revocation
+    rows = {
+        "Tenant": revoked.tenant,
+        "Revoked": f"{revoked.kind} {revoked.target}" + (revoked.issuer and f" of {revoked.issuer}"),
+        "With keys": ", ".join(map(str, revoked.keys)),
+        "By": revoked.by,
+        "Time": revoked.revoked_at,
+        "Signed by": verified.kid,
+    }
+    return _table("VALID REVOCATION", {label: value for label, value in rows.items() if value})
+
+
+def _table(verdict: str, rows: dict[str, str]) -> str:
     return "\n".join([verdict, *(f"  {label:<12} {_printable(value)}" for label, value in rows.items())])
 
 

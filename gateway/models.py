@@ -1,4 +1,4 @@
-"""The journal's tables. Only gateway.journal writes them; everything else reads.
+"""The journal's tables and run-time state. Only gateway.journal and gateway.identity write them.
 
 Foreign keys here carry no database constraint and no index of their own: every row is on a call's
 path, and nothing that they refer to is ever deleted.
@@ -12,7 +12,7 @@ from django.db.models import Q
 
 from gateway.receipts import dsse
 from gateway.receipts.receipt import PAYLOAD_TYPE
-from tenants.models import Agent, Policy, Tenant
+from tenants.models import Agent, AgentKey, Policy, Tenant
 from tenants.scoping import TenantScoped
 
 
@@ -186,6 +186,32 @@ class OpenCall(models.Model):
 
     def __str__(self) -> str:
         return str(self.id)
+
+
+class KeyUse(models.Model):
+    """When an agent key, or a token that came of it, was last used. It can be a minute behind."""
+
+    key = models.OneToOneField(
+        AgentKey, models.PROTECT, primary_key=True, related_name="use", db_constraint=False
+    )
+    at = models.DateTimeField()
+
+    unscoped: ClassVar[models.Manager["KeyUse"]] = models.Manager()
+
+    def __str__(self) -> str:
+        return str(self.key_id)
+
+
+class SpentAssertion(models.Model):
+    """An assertion that was traded for a token. The row goes once the assertion has expired."""
+
+    mark = models.TextField(primary_key=True)
+    expires_at = models.DateTimeField(db_index=True)
+
+    unscoped: ClassVar[models.Manager["SpentAssertion"]] = models.Manager()
+
+    def __str__(self) -> str:
+        return self.mark
 
 
 class Ledger(TenantScoped):

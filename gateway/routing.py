@@ -4,7 +4,18 @@ from typing import Any
 
 from django.urls import path, re_path
 
-from gateway.consumers import agent, budgets, keys, models, operations, sessions, tools
+from gateway.consumers import (
+    agent,
+    budgets,
+    introspection,
+    keys,
+    models,
+    operations,
+    revocations,
+    sessions,
+    tokens,
+    tools,
+)
 from gateway.http.consumer import GatewayConsumer
 from tenants.models import SigningKey
 
@@ -24,6 +35,10 @@ http_routes = [
     _route("t/<slug:tenant>/v1/budgets", budgets.BudgetsConsumer),
     _route("t/<slug:tenant>/v1/sessions/<name>/close", sessions.CloseConsumer),
     _route("t/<slug:tenant>/v1/sessions/<name>/bundle", sessions.BundleConsumer),
+    _route("t/<slug:tenant>/v1/token", tokens.TokenConsumer),
+    _route("t/<slug:tenant>/v1/revoke", revocations.HolderRevocationConsumer),
+    _route("t/<slug:tenant>/v1/introspect", introspection.IntrospectionConsumer),
+    _route("t/<slug:tenant>/admin/v1/revocations", revocations.OperatorRevocationConsumer),
     _route(
         "t/<slug:tenant>/.well-known/receipt-keys.json",
         keys.PublicKeysConsumer,

@@ -2,6 +2,7 @@
 
 from celery import shared_task
 
+from gateway.identity import assertions, revocations
 from gateway.journal import closing
 from gateway.journal import reconcile as reconciling
 
@@ -21,3 +22,13 @@ def reconcile() -> None:
 @shared_task
 def forget_lost_calls() -> None:
     reconciling.forget_lost_calls()
+
+
+@shared_task
+def sign_revocations() -> None:
+    revocations.sign_revocations()
+
+
+@shared_task
+def forget_expired_assertions() -> None:
+    assertions.forget_expired()

@@ -17,6 +17,8 @@ PATIENCE_SECONDS = 8
 # Apart, so that downloads and long closes never keep a call from being authenticated.
 _quick = ThreadPoolExecutor(2, "database")
 _slow = ThreadPoolExecutor(4, "database-slow")
+# Alone, so that no flood of requests delays the stop of a revoked call.
+_polling = ThreadPoolExecutor(1, "database-poll")
 
 
 async def read(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
@@ -31,6 +33,11 @@ async def read(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
 async def run(work: Callable[[*Arguments], T], *arguments: *Arguments, repeatable: bool = True) -> T:
     """Run work that may take long."""
     return await asyncio.wrap_future(_slow.submit(_run, lambda: work(*arguments), 2 if repeatable else 1))
+
+
+async def poll(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Run the worker's own look for changes."""
+    return await asyncio.wrap_future(_polling.submit(_run, lambda: work(*arguments), 2))
 
 
 def _run(work: Callable[[], T], tries: int) -> T:

@@ -27,6 +27,7 @@ class Worker:
 
     async def stop(self) -> None:
         await self.writer.stop()
+        await self.watch.stop()
         await self.lease.release()
         for client in self._clients.values():
             await client.close()

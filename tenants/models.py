@@ -1,6 +1,8 @@
 """What a tenant configures. Write these only through tenants.actions."""
 
+import hashlib
 import hmac
+from datetime import UTC
 from decimal import Decimal
 from typing import Any, ClassVar, Self
 
@@ -11,6 +13,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from tenants import validators, vault
+from tenants.keys import key_hash
 from tenants.policies.kinds import KINDS
 from tenants.roles import REST_KEY_ROLES, Actor, Role
 from tenants.scoping import TenantScoped
@@ -349,6 +352,9 @@ class Key(Retirable):
     hash = models.CharField(max_length=64, unique=True, editable=False)
     hint = models.CharField(max_length=16, editable=False)
 
+    # The kind of its revocation.
+    revoked_as: ClassVar[str]
+
     class Meta:
         abstract = True
 
@@ -365,17 +371,48 @@ class AgentKey(Key):
         help_text="The person or customer that calls with this key are made for.",
     )
     scopes = models.JSONField(default=list, blank=True)
+    member = models.ForeignKey(
+        User,
+        on_delete=models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="Makes it a personal key: its subject is this member, and it ends with the membership.",
+    )
+    team = models.CharField(
+        max_length=64,
+        blank=True,
+        default="",
+        db_default="",
+        validators=[validators.validate_name],
+        help_text="Empty for the agent's team.",
+    )
+    expires_at = models.DateTimeField(null=True, blank=True, help_text="In UTC. Empty for never.")
+    replaced_by = models.ForeignKey(
+        "self", on_delete=models.PROTECT, null=True, blank=True, editable=False, related_name="+"
+    )
 
     noun = "agent key"
+    revoked_as = "key"
 
     def describe(self) -> dict[str, Any]:
         # The subject's name must stay erasable, and the change log is not.
+        optional = {
+            "personal": self.member_id is not None,
+            "team": self.team,
+            "expires_at": self.expires_at and self.expires_at.astimezone(UTC).isoformat(),
+            "replaced_by": self.replaced_by_id,
+        }
         return {
             "id": self.pk,
             "agent": self.agent.name,
             "scopes": self.scopes,
             "has_subject": bool(self.subject),
-        }
+        } | {name: value for name, value in optional.items() if value}
+
+    @classmethod
+    def in_force(cls, tenant: Tenant | int) -> models.QuerySet[Self]:
+        return cls.active(tenant).exclude(expires_at__lte=timezone.now())
 
 
 class RestKey(Key):
@@ -391,6 +428,7 @@ class RestKey(Key):
     )
 
     noun = "REST key"
+    revoked_as = "rest_key"
 
     class Meta:
         verbose_name = "REST key"
@@ -400,6 +438,138 @@ class RestKey(Key):
 
     def as_actor(self) -> Actor:
         return Actor(f"REST key {self.hint}", self.tenant_id, self.role, user_id=self.created_by_id)
+
+    @classmethod
+    def find(cls, secret: bytes) -> Self | None:
+        usable = cls.unscoped.filter(hash=key_hash(secret), retired_at=None)
+        # A key never outranks its creator, and a deactivated person may do nothing.
+        return usable.exclude(created_by__is_active=False).select_related("tenant").first()
+
+
+def _claim_field(default: str, help_text: str) -> "models.CharField[str, str]":
+    return models.CharField(
+        max_length=256,
+        blank=True,
+        default=default,
+        validators=[validators.validate_printable],
+        help_text=help_text,
+    )
+
+
+class Issuer(Retirable):
+    """Which JWTs of an identity provider the tenant trusts, and for what."""
+
+    class Use(models.TextChoices):
+        TOKENS = "tokens", "Tokens: agents call with them"
+        ASSERTIONS = "assertions", "Assertions: each is traded once for a token"
+
+    name = models.CharField(max_length=64, validators=[validators.validate_name])
+    issuer = models.CharField(
+        max_length=2000, validators=[validators.validate_printable], help_text="The JWT's iss, exactly."
+    )
+    audience = models.CharField(
+        max_length=2000, validators=[validators.validate_printable], help_text="What the JWT's aud must hold."
+    )
+    use = models.CharField(max_length=16, choices=Use.choices, default=Use.TOKENS)
+    jwks_url = models.CharField(
+        "JWKS URL",
+        max_length=2000,
+        blank=True,
+        validators=[validators.validate_keys_url],
+        help_text="With neither this nor a JWKS, the keys are found by OpenID Connect discovery.",
+    )
+    jwks = models.JSONField(
+        "JWKS", null=True, blank=True, help_text="The public keys, for an issuer that cannot be reached."
+    )
+    agents = models.ManyToManyField(Agent, related_name="+", help_text="The agents that its JWTs may be.")
+    scopes = models.JSONField(default=list, blank=True, help_text="The most that its JWTs may do.")
+    required_claims = models.JSONField(
+        default=dict,
+        blank=True,
+        help_text="For each claim, a pattern or a list of patterns that it must match.",
+    )
+    agent_claim = _claim_field("", "Names the agent. Needed with several agents.")
+    subject_claim = _claim_field("sub", "Names the subject. Empty for no subject.")
+    instance_claim = _claim_field("instance_id", "Names the agent's instance.")
+    scope_claim = _claim_field("scope", "Narrows the scopes, if the JWT has it.")
+    team_claim = _claim_field("", "Names the team. Empty for the agent's team.")
+    qualify_subjects = models.BooleanField(
+        default=True,
+        help_text="Subjects are called NAME:SUBJECT, so that this issuer cannot speak for another's people.",
+    )
+    revision = models.IntegerField(default=0, editable=False, help_text="Tokens end when it rises.")
+
+    noun = "issuer"
+    # All that is configured, but for the agents.
+    SETTINGS = (
+        *("name", "issuer", "audience", "use", "jwks_url", "jwks", "scopes", "required_claims"),
+        *("agent_claim", "subject_claim", "instance_claim", "scope_claim", "team_claim", "qualify_subjects"),
+    )
+
+    class Meta:
+        constraints = [_unique_active_name("issuer")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def active_agents(self) -> list[Agent]:
+        return sorted((agent for agent in self.agents.all() if agent.retired_at is None), key=str)
+
+    def describe(self) -> dict[str, Any]:
+        described = {name: getattr(self, name) for name in self.SETTINGS}
+        if self.subject_claim in self.required_claims:
+            # A subject's name must stay erasable, and the change log is not.
+            hidden = subject_key(self.tenant.journal_key(), str(self.required_claims[self.subject_claim]))
+            described["required_claims"] = self.required_claims | {self.subject_claim: hidden}
+        return described | {"agents": [agent.name for agent in self.active_agents()]}
+
+
+class Revocation(Configured):
+    """Append-only. Snapshots hold none of these: admission looks tokens up by their marks."""
+
+    class Kind(models.TextChoices):
+        KEY = "key"
+        REST_KEY = "rest_key", "REST key"
+        TOKEN = "token"
+        INSTANCE = "instance"
+        SUBJECT = "subject"
+        AGENT = "agent"
+
+    kind = models.CharField(max_length=16, choices=Kind.choices)
+    target = models.CharField(max_length=256, help_text="An id or name. A subject appears as a keyed digest.")
+    issuer = models.CharField(
+        max_length=2000, blank=True, help_text="Set if only its token of that id falls."
+    )
+    key_ids = models.JSONField("keys", default=list, blank=True, help_text="The keys that fell with it.")
+    by = models.CharField(max_length=300)
+    reason = models.CharField(
+        max_length=500,
+        blank=True,
+        validators=[validators.validate_printable],
+        help_text="For your own records. It is not in the receipt.",
+    )
+    mark = models.CharField(max_length=32, editable=False)
+    cutoff = models.BigIntegerField(editable=False, help_text="Its time, in whole seconds as a JWT's iat.")
+    receipt = models.JSONField(null=True, blank=True, editable=False, help_text="The gateway signs it.")
+
+    noun = "revocation"
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["mark", "cutoff"], name="revocation_by_mark"),
+            models.Index(fields=["id"], condition=Q(receipt__isnull=True), name="revocation_unsigned"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.target}"
+
+    def describe(self) -> dict[str, Any]:
+        return {"id": self.pk, "kind": self.kind, "target": self.target, "keys": self.key_ids}
+
+    @staticmethod
+    def mark_of(tenant_id: int, kind: str, target: str, issuer: str = "") -> str:
+        """What a revocation and the tokens that it covers have in common."""
+        return hashlib.sha256(f"{tenant_id}\n{kind}\n{target}\n{issuer}".encode()).hexdigest()[:32]
 
 
 class SigningKey(Retirable):

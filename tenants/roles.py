@@ -53,6 +53,11 @@ class Actor:
     def operator(cls, name: str, user_id: int | None = None) -> "Actor":
         return cls(name, None, None, is_operator=True, user_id=user_id)
 
+    @property
+    def public_name(self) -> str:
+        """For receipts, which can never be erased and so hold nobody's email address."""
+        return f"user {self.user_id}" if "@" in self.name else self.name
+
     def may(self, permission: Permission, tenant_id: int) -> bool:
         if self.is_operator:
             return True

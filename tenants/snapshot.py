@@ -1,5 +1,7 @@
 """One version of a tenant's configuration, in the immutable form that the call path reads."""
 
+import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -23,6 +25,19 @@ class Principal:
     key_id: int | None
     scopes: frozenset[str]
     team: str = ""
+    # When the key or token ends, in seconds since the epoch.
+    expires_at: float = math.inf
+
+
+@dataclass(frozen=True, slots=True)
+class Issuer:
+    """`settings` is shared by every call, so it is only read."""
+
+    settings: models.Issuer
+    agents: Mapping[str, models.Agent]
+    required_claims: Mapping[str, tuple[Wildcard, ...]]
+    # The inline JWKS as JSON, if there is one.
+    jwks: bytes | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +85,12 @@ class Snapshot:
     routes: Mapping[str, Route]
     patterns: tuple[tuple[Wildcard, Route], ...]  # the most specific first
     policies: Policies
+    principals_by_key_id: Mapping[int, Principal] = field(default_factory=dict)
+    issuers: Mapping[int, Issuer] = field(default_factory=dict)  # by id, in the order of their names
+    # The public keys of the gateway's own tokens, as JSON.
+    token_jwks: bytes = b""
+    # The hosts and ports that an operator allowed, whatever address they have.
+    allowances: frozenset[tuple[str, int]] = frozenset()
 
     def all_routes(self) -> list[Route]:
         return [*self.routes.values(), *(route for _, route in self.patterns)]
@@ -92,7 +113,7 @@ def load_snapshot(tenant: models.Tenant) -> Snapshot:
     older version, so admission finds it stale and nothing is decided by a mixture of the two.
     """
     keys = load_evidence_keys(tenant)
-    allowed = set(models.AddressAllowance.of(tenant).values_list("host", "port"))
+    allowed = frozenset(models.AddressAllowance.of(tenant).values_list("host", "port"))
 
     def backend_of(row: models.Backend) -> Backend:
         return Backend(row.name, row.kind, row.url, row.api_key(), host_and_port(row.url) in allowed)
@@ -111,23 +132,48 @@ def load_snapshot(tenant: models.Tenant) -> Snapshot:
         for row in models.ModelRoute.active(tenant).prefetch_related("targets__backend").order_by("name")
     ]
     patterns = [(Wildcard(route.name), route) for route in routes if "*" in route.name]
+    principals = {
+        key.hash: _principal(key, keys.journal_key)
+        for key in models.AgentKey.in_force(tenant).select_related("agent")
+    }
+    issuers = models.Issuer.active(tenant).prefetch_related("agents").order_by("name")
     return Snapshot(
         version=tenant.config_version,
         keys=keys,
-        principals={
-            key.hash: _principal(key, keys.journal_key)
-            for key in models.AgentKey.active(tenant).select_related("agent")
-        },
+        principals=principals,
         backends=backends,
         backend_keys=frozenset(backend.api_key for backend in backends.values()),
         routes={route.name: route for route in routes if "*" not in route.name},
         patterns=tuple(sorted(patterns, key=lambda pair: -pair[0].specificity)),
         policies=load_policies(tenant),
+        principals_by_key_id={each.key_id: each for each in principals.values() if each.key_id},
+        issuers={row.pk: _issuer(row) for row in issuers},
+        token_jwks=json.dumps(models.SigningKey.jwks(tenant, models.SigningKey.Purpose.TOKEN)).encode(),
+        allowances=allowed,
     )
 
 
 def _principal(key: models.AgentKey, journal_key: bytes) -> Principal:
     subject_key = models.subject_key(journal_key, key.subject)
     return Principal(
-        key.agent_id, key.agent.name, key.subject, subject_key, key.pk, frozenset(key.scopes), key.agent.team
+        key.agent_id,
+        key.agent.name,
+        key.subject,
+        subject_key,
+        key.pk,
+        frozenset(key.scopes),
+        key.team or key.agent.team,
+        key.expires_at.timestamp() if key.expires_at else math.inf,
+    )
+
+
+def _issuer(row: models.Issuer) -> Issuer:
+    return Issuer(
+        row,
+        {agent.name: agent for agent in row.active_agents()},
+        {
+            claim: tuple(map(Wildcard, [patterns] if isinstance(patterns, str) else patterns))
+            for claim, patterns in row.required_claims.items()
+        },
+        json.dumps(row.jwks).encode() if row.jwks else None,
     )

@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
@@ -22,12 +22,16 @@ validate_model_name = RegexValidator(
 validate_credential = RegexValidator(
     r"\A[!-~]{1,8192}\Z", "A key is visible ASCII with no spaces or line breaks. Check how it was pasted."
 )
+# These go into events and receipts.
+validate_identifier = RegexValidator(
+    r"\A[!-~]{1,256}\Z", "Use 1 to 256 visible ASCII characters, with no spaces."
+)
 validate_printable = RegexValidator(
     r"[\x00-\x1f\x7f\ud800-\udfff]", "Use no control characters.", inverse_match=True
 )
 
 
-def validate_backend_url(url: str) -> None:
+def _split_url(url: str, example: str) -> SplitResult:
     try:
         parts = urlsplit(url)
         if parts.port == 0:
@@ -35,9 +39,14 @@ def validate_backend_url(url: str) -> None:
     except ValueError as error:
         raise ValidationError(f"This is not a URL: {error}.") from None
     if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValidationError("Use a full http or https URL, such as https://api.openai.com/v1.")
+        raise ValidationError(f"Use a full http or https URL, such as {example}.")
     if not all("!" <= character <= "~" for character in url):
         raise ValidationError("Use visible ASCII characters with no spaces.")
+    return parts
+
+
+def validate_backend_url(url: str) -> None:
+    parts = _split_url(url, "https://api.openai.com/v1")
     if "@" in parts.netloc or "?" in url or "#" in url:
         raise ValidationError(
             "Leave out any user name, password, query or fragment. The key has a field of its own, "
@@ -45,6 +54,21 @@ def validate_backend_url(url: str) -> None:
         )
     if parts.path.rstrip("/").endswith("/chat/completions"):
         raise ValidationError("Use the base URL, without /chat/completions.")
+
+
+def validate_keys_url(url: str) -> None:
+    parts = _split_url(url, "https://login.example.com/keys")
+    if "@" in parts.netloc or "#" in url:
+        raise ValidationError("Leave out any user name, password or fragment.")
+    if parts.scheme == "http" and not _is_internal(parts.hostname or ""):
+        raise ValidationError("Use https: whoever can change these keys on their way can sign as anyone.")
+
+
+def _is_internal(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_private
+    except ValueError:
+        return "." not in host or host.endswith((".localhost", ".local", ".internal", ".svc"))
 
 
 def validate_host(host: str) -> None:

@@ -1,23 +1,28 @@
 """Agent keys and REST keys."""
 
+from datetime import datetime
 from typing import Any
 
 from django import forms
+from django.contrib import admin
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
-from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget, UnfoldAdminSelectWidget
+from unfold.widgets import UnfoldAdminSelectWidget, UnfoldAdminTextInputWidget
 
+from controlplane.accounts.actors import operator_actor
 from controlplane.admin import choices
 from controlplane.admin.base import ConfigAdmin, Form
-from tenants.actions.editing import Edit
-from tenants.actions.keys import create_agent_key, create_rest_key, revoke_key
+from tenants.actions.editing import Edit, editing
+from tenants.actions.keys import create_agent_key, create_rest_key, revoke_key, rotate_agent_key
 from tenants.keys import DEFAULT_SCOPES, Scope
 from tenants.models import Agent, AgentKey, Key, RestKey, Tenant
 
 
 class KeyAdmin(ConfigAdmin):
     can_change = False
-    removal = "The key is revoked. The next request that presents it is refused."
+    removal = "The key is revoked, with every token that came of it, and its running calls stop."
     search_fields = ("hint",)
 
     def issue(self, edit: Edit, form: Form) -> tuple[Key, str]:
@@ -30,8 +35,11 @@ class KeyAdmin(ConfigAdmin):
     def response_add(
         self, request: HttpRequest, obj: Any, post_url_continue: str | None = None
     ) -> HttpResponse:
+        return self.show_secret(request, obj, obj.secret)
+
+    def show_secret(self, request: HttpRequest, key: Key, secret: str) -> HttpResponse:
         # No redirect: carrying the secret to another page would mean storing it.
-        context = {"title": f"New {obj.noun}", "opts": self.opts, "key": obj, "secret": obj.secret}
+        context = {"title": f"New {key.noun}", "opts": self.opts, "key": key, "secret": secret}
         return TemplateResponse(
             request, "admin/new_key.html", self.admin_site.each_context(request) | context
         )
@@ -40,22 +48,41 @@ class KeyAdmin(ConfigAdmin):
         revoke_key(edit, obj)
 
 
+class ScopesField(forms.CharField):
+    widget = UnfoldAdminTextInputWidget
+
+    def __init__(self) -> None:
+        super().__init__(
+            initial=list(DEFAULT_SCOPES),
+            help_text=f"With spaces between: {', '.join(Scope)}, tool:NAME. A * matches anything.",
+        )
+
+    def prepare_value(self, value: Any) -> Any:
+        return " ".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> Any:
+        return super().clean(value).split()
+
+
 class AgentKeyForm(Form):
     agent = choices.Choice(choices.active(Agent), widget=UnfoldAdminSelectWidget)
-    scopes = forms.MultipleChoiceField(
-        choices=[(scope.value, scope.value) for scope in Scope],
-        initial=list(DEFAULT_SCOPES),
-        widget=UnfoldAdminCheckboxSelectMultipleWidget,
-    )
+    scopes = ScopesField()
 
 
 class AgentKeyAdmin(KeyAdmin):
     form = AgentKeyForm
-    fields = ("hint", "tenant", "agent", "subject", "scopes", "created_at")
-    add_fieldsets = [(None, {"fields": ("agent", "subject", "scopes")})]
-    readonly_fields = ("hint", "created_at")
-    list_display = ("hint", "tenant", "agent", "subject", "created_at")
-    list_select_related = ("tenant", "agent")
+    fields = (
+        *("id", "hint", "tenant", "agent", "subject", "member", "team", "scopes"),
+        *("created_at", "expires_at", "last_used", "replaced_by"),
+    )
+    add_fieldsets = [(None, {"fields": ("agent", "subject", "member", "team", "scopes", "expires_at")})]
+    readonly_fields = ("id", "hint", "created_at", "last_used", "replaced_by")
+    list_display = ("hint", "id", "tenant", "agent", "subject", "created_at", "expires_at", "last_used")
+    list_select_related = ("tenant", "agent", "use")
+    actions = ("rotate",)
+
+    def last_used(self, key: AgentKey) -> datetime | None:
+        return key.use.at if hasattr(key, "use") else None
 
     def tenant_of(self, form: Form) -> Tenant:
         draft: AgentKey = form.instance
@@ -63,7 +90,22 @@ class AgentKeyAdmin(KeyAdmin):
 
     def issue(self, edit: Edit, form: Form) -> tuple[AgentKey, str]:
         draft: AgentKey = form.instance
-        return create_agent_key(edit, agent=draft.agent.name, subject=draft.subject, scopes=draft.scopes)
+        return create_agent_key(
+            edit,
+            agent=draft.agent.name,
+            subject=draft.subject,
+            member=draft.member.email if draft.member else None,
+            team=draft.team,
+            scopes=draft.scopes,
+            expires_at=draft.expires_at,
+        )
+
+    @admin.action(description="Rotate the selected key, with a day's overlap", permissions=["add"])
+    def rotate(self, request: HttpRequest, queryset: QuerySet[AgentKey]) -> HttpResponse:
+        if len(queryset) != 1:
+            raise ValidationError("Rotate one key at a time, since each new key is shown once.")
+        with editing(operator_actor(request), queryset[0].tenant) as edit:
+            return self.show_secret(request, *rotate_agent_key(edit, queryset[0]))
 
 
 class RestKeyAdmin(KeyAdmin):

@@ -1,19 +1,51 @@
 """Agent keys, REST keys and signing keys."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
 from django_filters import CharFilter, FilterSet
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from controlplane.api.base import ConfigViewSet, TenantViewSet
 from controlplane.api.fields import OneOf, StrictSerializer, Text
-from tenants.actions.editing import Edit
-from tenants.actions.keys import create_agent_key, create_rest_key, revoke_key
+from tenants.actions.editing import Edit, editing
+from tenants.actions.keys import (
+    DEFAULT_OVERLAP,
+    MAX_OVERLAP,
+    create_agent_key,
+    create_rest_key,
+    revoke_key,
+    rotate_agent_key,
+)
 from tenants.keys import MAX_SCOPES
 from tenants.models import AgentKey, Key, RestKey, SigningKey
 from tenants.roles import REST_KEY_ROLES, Permission
+
+
+class WholeNumber(serializers.IntegerField):
+    def to_internal_value(self, data: Any) -> int:
+        if type(data) is not int:
+            raise serializers.ValidationError("Use a whole number.")
+        return super().to_internal_value(data)
+
+
+class Scopes(serializers.ListField):
+    child = Text()
+
+    def __init__(self) -> None:
+        super().__init__(
+            required=False, max_length=MAX_SCOPES, help_text="A * matches any run of characters."
+        )
+
+
+class MemberOfKey(Text):
+    def to_representation(self, value: Any) -> str:
+        return str(value.email)
 
 
 class KeySerializer(StrictSerializer):
@@ -25,8 +57,29 @@ class KeySerializer(StrictSerializer):
 class AgentKeySerializer(KeySerializer):
     agent = Text()
     subject = Text(required=False, allow_blank=True, help_text="Whom calls with this key are made for.")
-    scopes = serializers.ListField(
-        child=Text(), required=False, max_length=MAX_SCOPES, help_text="A * matches any run of characters."
+    member = MemberOfKey(
+        required=False,
+        allow_null=True,
+        help_text="A member's email address. The key has that subject, and ends with the membership.",
+    )
+    team = Text(required=False, allow_blank=True, help_text="Empty for the agent's team.")
+    scopes = Scopes()
+    expires_at = serializers.DateTimeField(required=False, allow_null=True)
+    last_used_at = serializers.DateTimeField(
+        source="use.at", read_only=True, allow_null=True, help_text="It can be a minute behind."
+    )
+    replaced_by = serializers.IntegerField(source="replaced_by_id", read_only=True, allow_null=True)
+
+
+class RotationSerializer(StrictSerializer):
+    overlap_seconds = WholeNumber(
+        min_value=0,
+        max_value=int(MAX_OVERLAP.total_seconds()),
+        default=int(DEFAULT_OVERLAP.total_seconds()),
+        help_text="How long the old key goes on working.",
+    )
+    expires_at = serializers.DateTimeField(
+        required=False, help_text="The new key's end. By default it lives as long as the old one would have."
     )
 
 
@@ -71,10 +124,24 @@ class AgentKeys(KeyViewSet):
     model = AgentKey
     serializer_class = AgentKeySerializer
     filterset_class = AgentKeyFilter
-    prefetch = ("agent",)
+    prefetch = ("agent", "member", "use")
 
     def issue(self, edit: Edit, values: Mapping[str, Any]) -> tuple[AgentKey, str]:
         return create_agent_key(edit, **values)
+
+    def get_serializer_class(self) -> Any:
+        return RotationSerializer if self.action == "rotate" else AgentKeySerializer
+
+    @extend_schema(responses={201: NewAgentKeySerializer})
+    @action(detail=True, methods=["post"])
+    def rotate(self, request: Request, **path: str) -> Response:
+        """Make a key like this one. This one expires once the overlap has passed."""
+        self.actor.require(Permission.WRITE_CONFIG, self.tenant.pk)
+        values = self.validated(self.body() if request.body else {})
+        overlap = timedelta(seconds=values.pop("overlap_seconds"))
+        with editing(self.actor, self.tenant) as edit:
+            key, secret = rotate_agent_key(edit, self.get_object(), overlap=overlap, **values)
+            return Response({**AgentKeySerializer(key).data, "key": secret}, status=201)
 
 
 @extend_schema_view(create=extend_schema(responses={201: NewRestKeySerializer}))

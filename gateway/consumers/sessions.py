@@ -58,7 +58,8 @@ async def _access_session(exchange: Exchange, caller: Caller, name: str) -> Sess
     """Another principal's session answers exactly as a missing one."""
     announce_session(exchange, name=valid_session_name(name))
     session = await threads.read(find_session, caller.snapshot.keys, caller.principal, name)
-    if session is None:
+    bound = caller.bound_session
+    if session is None or (bound and (session.name != bound or session.is_one_shot)):
         raise Refusal(Code.SESSION_NOT_FOUND, "You have no session of this name or id.")
     announce_session(exchange, str(session.id), session.name)
     return session

@@ -30,6 +30,8 @@ class GatewayConsumer(AsyncConsumer):
     # The shape that this route's errors take.
     dialect: ClassVar[Dialect] = CHAT
     checks_host: ClassVar[bool] = True
+    # What a 401 asks for.
+    challenge: ClassVar[bytes] = b"Bearer"
 
     async def handle(self, exchange: Exchange, **route: str) -> None:
         raise NotImplementedError
@@ -68,6 +70,9 @@ class GatewayConsumer(AsyncConsumer):
         finally:
             exchange.close()
 
+    def error_body(self, refusal: Refusal) -> bytes:
+        return self.dialect.error_body(refusal)
+
     async def end_broken_reply(self, exchange: Exchange, refusal: Refusal) -> None:
         """Report a failure after the first byte. By default the connection just drops."""
 
@@ -78,9 +83,7 @@ class GatewayConsumer(AsyncConsumer):
         if exchange.started:
             await self.end_broken_reply(exchange, refusal)
         else:
-            await exchange.reply(
-                refusal.code.status, self.dialect.error_body(refusal), self._error_headers(refusal)
-            )
+            await exchange.reply(refusal.code.status, self.error_body(refusal), self._error_headers(refusal))
 
     def _error_headers(self, refusal: Refusal) -> list[Header]:
         code = refusal.code
@@ -90,7 +93,7 @@ class GatewayConsumer(AsyncConsumer):
         else:
             headers.append((b"x-should-retry", b"false"))
         if code is Code.INVALID_API_KEY:
-            headers.append((b"www-authenticate", b"Bearer"))
+            headers.append((b"www-authenticate", self.challenge))
         if code is Code.METHOD_NOT_ALLOWED:
             headers.append((b"allow", ", ".join(self.methods).encode()))
         return headers

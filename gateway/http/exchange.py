@@ -31,11 +31,11 @@ class ClientLeft(Exception):
 class Exchange:
     __slots__ = (
         "_interruptible",
+        "_interruption",
         "_receive",
         "_send",
         "_sending",
         "_watcher",
-        "client_left",
         "finished",
         "headers",
         "raw_headers",
@@ -48,10 +48,11 @@ class Exchange:
         self.headers = dict(self.raw_headers)
         # Added to whatever reply is sent.
         self.reply_headers: tuple[Header, ...] = ()
-        self.started = self.finished = self.client_left = False
+        self.started = self.finished = False
         self._receive, self._send = receive, send
         self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._interruptible: asyncio.Task[Any] | None = None
+        self._interruption: Exception | None = None
         self._sending: object = None
 
     def is_repeated(self, name: bytes) -> bool:
@@ -105,9 +106,16 @@ class Exchange:
         """A `with` block that is interrupted, with ClientLeft, when the client disconnects or stalls."""
         return self
 
+    def interrupt(self, error: Exception) -> None:
+        """Make that block raise this error, now or when it is next entered. The first error stands."""
+        if self._interruption is None:
+            self._interruption = error
+            if self._interruptible:
+                self._interruptible.cancel()
+
     def __enter__(self) -> None:
-        if self.client_left:
-            raise ClientLeft
+        if self._interruption:
+            raise self._interruption
         self._interruptible = asyncio.current_task()
         if self._watcher is None:
             self._watcher = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._start_watching)
@@ -116,10 +124,12 @@ class Exchange:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         task, self._interruptible = self._interruptible, None
-        if self.client_left and task and task.uncancel() == 0 and kind is asyncio.CancelledError:
-            raise ClientLeft from None
+        if self._interruption and task and task.uncancel() == 0 and kind is asyncio.CancelledError:
+            raise self._interruption from None
 
     def close(self) -> None:
+        # Its traceback holds the call's frames, and they hold this.
+        self._interruption = None
         if self._watcher:
             self._watcher.cancel()
 
@@ -136,6 +146,4 @@ class Exchange:
             except TimeoutError:
                 if sending is not None and sending is self._sending:
                     break
-        self.client_left = True
-        if self._interruptible:
-            self._interruptible.cancel()
+        self.interrupt(ClientLeft())

@@ -5,11 +5,12 @@ import re
 import msgspec
 
 from gateway.http.exchange import Exchange
+from gateway.identity.credentials import Credential
 from gateway.identity.snapshots import Snapshots
 from gateway.journal.ids import NO_SESSION
 from gateway.receipts.events import Token
 from gateway.refusals import Code, Refusal
-from tenants.keys import grants, key_hash
+from tenants.keys import grants
 from tenants.policies.selection import Rules
 from tenants.snapshot import Principal, Snapshot
 
@@ -25,6 +26,7 @@ class Caller(msgspec.Struct, frozen=True):
     token: Token | None = None
     # Admission finds the caller stale if any of these has been revoked.
     revocable: tuple[str, ...] = ()
+    credential: Credential | None = None
 
     def __repr__(self) -> str:
         return f"Caller({self.principal.agent})"
@@ -32,6 +34,11 @@ class Caller(msgspec.Struct, frozen=True):
     @property
     def rules(self) -> Rules:
         return self.snapshot.policies.for_agent(self.principal.agent)
+
+    @property
+    def bound_session(self) -> str | None:
+        """The only session that this caller may use, if its token says so."""
+        return self.credential.session if self.credential else None
 
     def may(self, scope: str) -> bool:
         return grants(self.principal.scopes, scope)
@@ -45,18 +52,26 @@ class Caller(msgspec.Struct, frozen=True):
 async def authenticate(
     snapshots: Snapshots, tenant: str, exchange: Exchange, *, may_be_stale: bool
 ) -> Caller:
-    """Find the caller by their key. A missing tenant answers exactly as a wrong key does."""
-    keys = _presented_keys(exchange.headers)
-    if not keys:
-        raise Refusal(Code.INVALID_API_KEY, "Send an agent key, as Authorization: Bearer or in x-api-key.")
-    caller = _find(snapshots.cached(tenant), keys) if may_be_stale else None
-    caller = caller or _find(await snapshots.current(tenant), keys)
-    if caller is None:
-        raise Refusal(Code.INVALID_API_KEY, "This is not a valid agent key for this URL.")
-    return caller
+    """Find the caller by their key or token. Every failure, a missing tenant too, answers alike."""
+    presented = _presented(exchange.headers)
+    if not presented:
+        raise Refusal(
+            Code.INVALID_API_KEY, "Send an agent key or a token, as Authorization: Bearer or in x-api-key."
+        )
+    if may_be_stale and (snapshot := snapshots.cached(tenant)):
+        for text in presented:
+            if (credential := snapshots.verifier.known(snapshot, text)) and not credential.backend:
+                return _caller(snapshots, snapshot, text, credential)
+    if snapshot := await snapshots.current(tenant):
+        for text in presented:
+            if (credential := await snapshots.verifier.in_force(snapshot, text)) and not credential.backend:
+                return _caller(snapshots, snapshot, text, credential)
+    raise Refusal(Code.INVALID_API_KEY, "This is not a valid agent key or token for this URL.")
 
 
 def session_name(exchange: Exchange, caller: Caller) -> str | None:
+    if caller.bound_session:
+        return caller.bound_session
     for header in _SESSION_HEADERS:
         if (value := exchange.headers.get(header)) is not None:
             if exchange.is_repeated(header):
@@ -82,18 +97,15 @@ def announce_session(exchange: Exchange, session_id: str = NO_SESSION, name: str
     )
 
 
-def _presented_keys(headers: dict[bytes, bytes]) -> list[bytes]:
-    scheme, _, bearer = headers.get(b"authorization", b"").partition(b" ")
-    given = (
-        bearer.strip() if scheme.lower() == b"bearer" else b"",
-        headers.get(b"x-api-key"),
-        headers.get(b"x-goog-api-key"),
-    )
-    return list(filter(None, given))
+def bearer(headers: dict[bytes, bytes]) -> bytes:
+    scheme, _, value = headers.get(b"authorization", b"").partition(b" ")
+    return value.strip() if scheme.lower() == b"bearer" else b""
 
 
-def _find(snapshot: Snapshot | None, keys: list[bytes]) -> Caller | None:
-    for key in keys:
-        if snapshot and (principal := snapshot.principals.get(key_hash(key))):
-            return Caller(snapshot, principal, key)
-    return None
+def _presented(headers: dict[bytes, bytes]) -> list[bytes]:
+    return list(filter(None, (bearer(headers), headers.get(b"x-api-key"), headers.get(b"x-goog-api-key"))))
+
+
+def _caller(snapshots: Snapshots, snapshot: Snapshot, text: bytes, credential: Credential) -> Caller:
+    snapshots.last_use.used.update(credential.keys)
+    return Caller(snapshot, credential.principal, text, credential.token, credential.revocable, credential)

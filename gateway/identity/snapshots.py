@@ -1,8 +1,10 @@
-"""A worker's snapshots of tenants' configuration."""
+"""A worker's snapshots of tenants' configuration, and what it keeps beside them to know its callers."""
 
 import threading
 
 from gateway import threads
+from gateway.identity.last_use import LastUse
+from gateway.identity.verifying import Verifier
 from gateway.llm.pricing import load_catalogue
 from tenants.models import Tenant
 from tenants.snapshot import Snapshot, load_snapshot
@@ -14,6 +16,8 @@ class Snapshots:
     def __init__(self) -> None:
         self._by_slug: dict[str, Snapshot] = {}
         self._loading = threading.Lock()
+        self.verifier = Verifier()
+        self.last_use = LastUse()
 
     def cached(self, slug: str) -> Snapshot | None:
         """Possibly stale. Admission finds that out, so a call costs no query of its own."""

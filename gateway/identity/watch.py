@@ -1,16 +1,92 @@
-"""Stops the running calls of a credential that is no longer good."""
+"""Stops the running calls of a credential that was revoked. One that merely expires finishes its calls."""
 
-from contextlib import AbstractContextManager, nullcontext
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 
+from gateway import threads
 from gateway.http.exchange import Exchange
+from gateway.identity.admission import revoked_now
 from gateway.identity.callers import Caller
+from gateway.identity.credentials import Credential
 from gateway.identity.snapshots import Snapshots
+from gateway.journal.errors import Unavailable
+from gateway.refusals import Code, Refusal
+from tenants.models import AgentKey, Issuer
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.25
+_FLUSH_SECONDS = 1
+
+
+class _Running:
+    __slots__ = ("_all", "credential", "exchange")
+
+    def __init__(self, everyone: set["_Running"], credential: Credential, exchange: Exchange) -> None:
+        self._all, self.credential, self.exchange = everyone, credential, exchange
+
+    def __enter__(self) -> None:
+        self._all.add(self)
+
+    def __exit__(self, *_: object) -> None:
+        self._all.discard(self)
 
 
 class Watch:
+    """Asks the database itself, so that stopping a call depends on nothing else."""
+
     def __init__(self, snapshots: Snapshots) -> None:
-        self._snapshots = snapshots
+        self._running: set[_Running] = set()
+        self._last_use = snapshots.last_use
+        self._tasks = [
+            asyncio.create_task(_repeat(self._stop_revoked, POLL_SECONDS)),
+            asyncio.create_task(_repeat(self._last_use.flush, _FLUSH_SECONDS)),
+        ]
 
     def running(self, caller: Caller, exchange: Exchange) -> AbstractContextManager[None]:
         """Within this block, a revocation makes `exchange.until_client_leaves()` raise a Refusal."""
-        return nullcontext()
+        return _Running(self._running, caller.credential or Credential(caller.principal), exchange)
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._last_use.flush(), _FLUSH_SECONDS)
+
+    async def _stop_revoked(self) -> None:
+        if calls := list(self._running):
+            for call in await threads.poll(_revoked, calls):
+                if call in self._running:
+                    call.exchange.interrupt(
+                        Refusal(Code.INVALID_API_KEY, "This credential was revoked while the call ran.")
+                    )
+
+
+async def _repeat(work: Callable[[], Awaitable[None]], seconds: float) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await work()
+        except Unavailable:
+            pass
+        except Exception:
+            logger.exception("%s failed.", work.__qualname__)
+
+
+def _revoked(calls: Sequence[_Running]) -> list[_Running]:
+    credentials = [call.credential for call in calls]
+    # Django runs no query for an empty set.
+    keys = AgentKey.unscoped.filter(pk__in={key for each in credentials for key in each.keys})
+    fallen: set[object] = set(keys.exclude(retired_at=None).values_list("pk", flat=True))
+    if ids := {id_ for each in credentials for id_ in each.revocable}:
+        fallen |= revoked_now(ids)
+    if issuers := {issuer for each in credentials for issuer in each.issuers}:
+        standing = Issuer.unscoped.filter(pk__in={pk for pk, _ in issuers}, retired_at=None)
+        fallen |= issuers - set(standing.values_list("pk", "revision"))
+    return [
+        call
+        for call, each in zip(calls, credentials, strict=True)
+        if not fallen.isdisjoint((*each.keys, *each.revocable, *each.issuers))
+    ]

@@ -17,7 +17,7 @@ import msgspec
 from nacl.exceptions import BadSignatureError
 from nacl.signing import VerifyKey
 
-from gateway.receipts import content, dsse
+from gateway.receipts import content, dsse, revocation
 from gateway.receipts.chain import BrokenChain, ChainReader, event_hash, link_of
 from gateway.receipts.events import SessionClosed, content_digests
 from gateway.receipts.receipt import PAYLOAD_TYPE, VERSION, Chain, Payload
@@ -57,6 +57,12 @@ class Verified:
     events_checked: bool
     content_checked: int = 0
     content_withheld: int = 0
+
+
+@dataclass(frozen=True)
+class VerifiedRevocation:
+    revocation: revocation.Revoked
+    kid: str
 
 
 class _Signature(msgspec.Struct):
@@ -107,18 +113,31 @@ def load_keys(jwks: bytes) -> dict[str, VerifyKey]:
 
 
 def verify(document: bytes, keys: Mapping[str, VerifyKey]) -> Verified:
-    """Check a bundle, or a receipt on its own. Raises Invalid with the reason."""
+    """Check a bundle, or a session's receipt on its own. Raises Invalid with the reason."""
+    return _verify_session(_parse(document, "The file"), keys)
+
+
+def verify_any(document: bytes, keys: Mapping[str, VerifyKey]) -> Verified | VerifiedRevocation:
+    """The same, but a revocation's receipt is taken too."""
     parsed = _parse(document, "The file")
+    if found := _revocation_receipt(parsed):
+        envelope = _convert(found, _Envelope, "This is not a receipt")
+        return VerifiedRevocation(*_open(envelope, keys, revocation.PAYLOAD_TYPE, revocation.Revoked))
+    return _verify_session(parsed, keys)
+
+
+def _verify_session(parsed: Any, keys: Mapping[str, VerifyKey]) -> Verified:
     if (
         isinstance(parsed, dict)
         and "payloadType" in parsed
         and not parsed.keys() & {"receipt", "events", "content"}
     ):
         return Verified(
-            *_open(_convert(parsed, _Envelope, "This is not a receipt"), keys), events_checked=False
+            *_open(_convert(parsed, _Envelope, "This is not a receipt"), keys, PAYLOAD_TYPE, Payload),
+            events_checked=False,
         )
     bundle = _convert(parsed, _Bundle, "This is not a bundle")
-    receipt, kid = _open(bundle.receipt, keys)
+    receipt, kid = _open(bundle.receipt, keys, PAYLOAD_TYPE, Payload)
     named = _check_events([text.encode() for text in bundle.events], receipt)
     pieces = bundle.content or {}
     for digest, piece in pieces.items():
@@ -126,9 +145,19 @@ def verify(document: bytes, keys: Mapping[str, VerifyKey]) -> Verified:
     return Verified(receipt, kid, True, len(pieces), len(named) - len(pieces))
 
 
-def _open(envelope: _Envelope, keys: Mapping[str, VerifyKey]) -> tuple[Payload, str]:
-    if envelope.payload_type != PAYLOAD_TYPE:
-        raise Invalid(Reason.MALFORMED, f"The envelope's payloadType is not {PAYLOAD_TYPE}.")
+def _revocation_receipt(parsed: Any) -> Any:
+    """It comes alone, or in the reply that gave it. It signs no events, so it never passes for a bundle."""
+    if not isinstance(parsed, dict) or parsed.keys() & {"events", "content"}:
+        return None
+    found = parsed.get("receipt", parsed)
+    return found if isinstance(found, dict) and found.get("payloadType") == revocation.PAYLOAD_TYPE else None
+
+
+def _open(
+    envelope: _Envelope, keys: Mapping[str, VerifyKey], payload_type: str, shape: type[T]
+) -> tuple[T, str]:
+    if envelope.payload_type != payload_type:
+        raise Invalid(Reason.MALFORMED, f"The envelope's payloadType is not {payload_type}.")
     if not 1 <= len(envelope.signatures) <= MAX_SIGNATURES:
         raise Invalid(Reason.MALFORMED, f"A receipt has 1 to {MAX_SIGNATURES} signatures.")
     known = [signature for signature in envelope.signatures if signature.keyid in keys]
@@ -140,7 +169,7 @@ def _open(envelope: _Envelope, keys: Mapping[str, VerifyKey]) -> tuple[Payload, 
     for signature in known:
         try:
             payload = _base64(envelope.payload)
-            keys[signature.keyid].verify(dsse.signed_bytes(PAYLOAD_TYPE, payload), _base64(signature.sig))
+            keys[signature.keyid].verify(dsse.signed_bytes(payload_type, payload), _base64(signature.sig))
         except (BadSignatureError, ValueError):
             continue
         parsed = _parse(payload, "The receipt's payload")
@@ -148,7 +177,7 @@ def _open(envelope: _Envelope, keys: Mapping[str, VerifyKey]) -> tuple[Payload, 
             raise Invalid(
                 Reason.UNSUPPORTED_VERSION, f"The receipt is of version {version}. Use a newer Countersign."
             )
-        return _convert(parsed, Payload, "The receipt's payload is incomplete"), signature.keyid
+        return _convert(parsed, shape, "The receipt's payload is incomplete"), signature.keyid
     raise Invalid(
         Reason.BAD_SIGNATURE, "The signature does not match: the receipt was changed, or the key is wrong."
     )

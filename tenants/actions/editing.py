@@ -14,9 +14,10 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import models, transaction
+from django.db.models.functions import Now
 from django.utils import timezone
 
-from tenants.models import Change, Configured, Retirable, Tenant
+from tenants.models import Agent, Change, Configured, Key, Retirable, Revocation, Tenant
 from tenants.roles import Actor, Permission
 
 Description = dict[str, Any] | None
@@ -54,7 +55,16 @@ class Edit:
         self.record(target.noun, str(target), before, target.describe(), secret_changed=secret_changed)
 
     def remove(self, target: Configured) -> None:
-        """Retire what evidence may refer to, and delete the rest."""
+        """Retire what evidence may refer to, and delete the rest. Removing a key or agent revokes it."""
+        if not self.remove_alone(target):
+            return
+        if isinstance(target, Key):
+            append_revocation(self.tenant, self.actor.public_name, target.revoked_as, str(target.pk))
+        elif isinstance(target, Agent):
+            append_revocation(self.tenant, self.actor.public_name, Revocation.Kind.AGENT, target.name)
+
+    def remove_alone(self, target: Configured) -> bool:
+        """Remove with no revocation of its own, and say whether it was still there."""
         if target.tenant_id != self.tenant.pk:
             raise ValueError(f"This {target.noun} belongs to another tenant.")
         name, before = str(target), target.describe()
@@ -68,6 +78,7 @@ class Edit:
             removed, _ = type(target).of(self.tenant).filter(pk=target.pk).delete()
         if removed:
             self.record(target.noun, name, before, None)
+        return bool(removed)
 
 
 @contextmanager
@@ -82,6 +93,17 @@ def editing(actor: Actor, tenant: Tenant) -> Iterator[Edit]:
             edit.tenant.config_version += 1
             edit.tenant.save(update_fields=["config_version"])
     tenant.config_version = edit.tenant.config_version
+
+
+def append_revocation(tenant: Tenant, by: str, kind: str, target: str, **details: Any) -> Revocation:
+    """Save the row alone, dated by the database's clock."""
+    revocation = Revocation(tenant=tenant, by=by, kind=kind, target=target, **details)
+    revocation.created_at = Tenant.objects.annotate(now=Now()).values_list("now", flat=True).get(pk=tenant.pk)
+    revocation.cutoff = int(revocation.created_at.timestamp())
+    revocation.mark = Revocation.mark_of(tenant.pk, kind, target, revocation.issuer)
+    validate(revocation)
+    revocation.save()
+    return revocation
 
 
 def validate(target: models.Model) -> None:

@@ -1,25 +1,77 @@
 """Agent keys and REST keys. Creating one returns its secret, which is never seen again."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 
 from django.core.exceptions import ValidationError
+from django.utils import timezone
 
 from tenants import keys
 from tenants.actions.editing import Edit, suggestion, validate
 from tenants.models import Agent, AgentKey, Key, Member, RestKey, User
 from tenants.roles import GRANTS, Permission, Role
 
+DEFAULT_OVERLAP = timedelta(hours=24)
+MAX_OVERLAP = timedelta(days=90)
+_LAST_DAY = datetime(9999, 12, 31, tzinfo=UTC)
+
 
 def create_agent_key(
-    edit: Edit, *, agent: str, subject: str = "", scopes: Iterable[str] = keys.DEFAULT_SCOPES
+    edit: Edit,
+    *,
+    agent: str,
+    subject: str = "",
+    member: str | None = None,
+    team: str = "",
+    scopes: Iterable[str] = keys.DEFAULT_SCOPES,
+    expires_at: datetime | None = None,
 ) -> tuple[AgentKey, str]:
-    agents = Agent.active(edit.tenant)
-    owner = agents.filter(name=agent).first()
-    if owner is None:
-        hint = suggestion(agent, agents.values_list("name", flat=True))
-        raise ValidationError({"agent": f'There is no agent "{agent}". {hint}'})
-    key = AgentKey(tenant=edit.tenant, agent=owner, subject=subject, scopes=checked_scopes(scopes))
+    """`member` is an email address, and makes the key personal."""
+    key = AgentKey(
+        tenant=edit.tenant,
+        agent=find_agent(edit, agent, "agent"),
+        subject=subject,
+        team=team,
+        scopes=checked_scopes(scopes),
+        expires_at=expires_at,
+    )
+    if expires_at and expires_at <= timezone.now():
+        raise ValidationError({"expires_at": "This time has passed."})
+    if member:
+        key.member = _active_member(edit, member)
+        if subject not in ("", key.member.email):
+            raise ValidationError({"subject": "A personal key's subject is its member. Leave this out."})
+        key.subject = key.member.email
     return key, _issue(edit, key, keys.AGENT_KEY_PREFIX)
+
+
+def rotate_agent_key(
+    edit: Edit, key: AgentKey, *, overlap: timedelta = DEFAULT_OVERLAP, expires_at: datetime | None = None
+) -> tuple[AgentKey, str]:
+    """Make a key like this one, with as long a life. The old one expires after the overlap at the latest."""
+    old = AgentKey.active(edit.tenant).filter(pk=key.pk).first()
+    if old is None:
+        raise ValidationError("This key is revoked. Create a new one.")
+    if old.replaced_by_id:
+        raise ValidationError(f"This key was already rotated. Its successor's id is {old.replaced_by_id}.")
+    if not timedelta(0) <= overlap <= MAX_OVERLAP:
+        raise ValidationError({"overlap": f"Choose an overlap of 0 to {MAX_OVERLAP.days} days."})
+    now, before = timezone.now(), old.describe()
+    if old.expires_at and not expires_at:
+        expires_at = now + min(old.expires_at - old.created_at, _LAST_DAY - now)
+    new, secret = create_agent_key(
+        edit,
+        agent=old.agent.name,
+        subject=old.subject,
+        member=old.member.email if old.member else None,
+        team=old.team,
+        scopes=old.scopes,
+        expires_at=expires_at,
+    )
+    old.replaced_by, old.expires_at = new, min(now + overlap, old.expires_at or _LAST_DAY)
+    old.save(update_fields=["replaced_by", "expires_at"])
+    edit.saved(old, before)
+    return new, secret
 
 
 def create_rest_key(edit: Edit, *, role: str) -> tuple[RestKey, str]:
@@ -46,6 +98,19 @@ def revoke_keys_that_outrank(edit: Edit, creator_id: int) -> None:
             edit.remove(key)
 
 
+def revoke_personal_keys(edit: Edit, user_id: int) -> None:
+    for key in AgentKey.active(edit.tenant).filter(member=user_id):
+        edit.remove(key)
+
+
+def find_agent(edit: Edit, name: str, field: str) -> Agent:
+    agents = Agent.active(edit.tenant)
+    if agent := agents.filter(name=name).first():
+        return agent
+    hint = suggestion(name, agents.values_list("name", flat=True))
+    raise ValidationError({field: f'There is no agent "{name}". {hint}'})
+
+
 def checked_scopes(scopes: Iterable[str]) -> list[str]:
     wanted = sorted({str(scope) for scope in scopes})
     if len(wanted) > keys.MAX_SCOPES:
@@ -55,6 +120,12 @@ def checked_scopes(scopes: Iterable[str]) -> list[str]:
             hint = suggestion(scope[:100], keys.Scope)
             raise ValidationError({"scopes": f'There is no scope "{scope[:100]}". {hint}'})
     return wanted
+
+
+def _active_member(edit: Edit, email: str) -> User:
+    if member := Member.of(edit.tenant).filter(user__email=email.lower(), user__is_active=True).first():
+        return member.user
+    raise ValidationError({"member": "No active member of this tenant has this email address."})
 
 
 def _issue(edit: Edit, key: Key, prefix: str) -> str:

@@ -4,7 +4,7 @@ from django.contrib.auth.hashers import make_password
 from django.core.exceptions import ValidationError
 
 from tenants.actions.editing import Edit, validate
-from tenants.actions.keys import revoke_keys_that_outrank
+from tenants.actions.keys import revoke_keys_that_outrank, revoke_personal_keys
 from tenants.models import Member, User
 from tenants.roles import Permission, Role
 
@@ -34,6 +34,7 @@ def remove_member(edit: Edit, member: Member) -> None:
     _keep_an_owner(edit, member.user_id)
     edit.remove(member)
     revoke_keys_that_outrank(edit, member.user_id)
+    revoke_personal_keys(edit, member.user_id)
 
 
 def _account_of(email: str) -> User:

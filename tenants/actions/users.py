@@ -2,10 +2,11 @@
 
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
+from django.db.models import Q
 
 from tenants.actions.editing import editing
-from tenants.actions.keys import revoke_keys_that_outrank
-from tenants.models import RestKey, Tenant, User
+from tenants.actions.keys import revoke_keys_that_outrank, revoke_personal_keys
+from tenants.models import Member, RestKey, Tenant, User
 from tenants.roles import Actor
 
 
@@ -21,10 +22,14 @@ def change_user(actor: Actor, user: User, *, is_active: bool, is_operator: bool)
     user.is_active, user.is_operator = is_active, is_operator
     user.save(update_fields=["is_active", "is_operator"])
     keys = RestKey.unscoped.filter(created_by=user, retired_at=None)
+    memberships = Member.unscoped.filter(user=user)
+    concerned = Q(pk__in=keys.values("tenant")) | Q(pk__in=memberships.values("tenant"))
     # Tenants are locked in the order of their ids.
-    for tenant in Tenant.objects.filter(pk__in=keys.values("tenant")).order_by("pk"):
+    for tenant in Tenant.objects.filter(concerned).order_by("pk"):
         with editing(actor, tenant) as edit:
             revoke_keys_that_outrank(edit, user.pk)
+            if not is_active:
+                revoke_personal_keys(edit, user.pk)
 
 
 def _require_operator(actor: Actor) -> None:
