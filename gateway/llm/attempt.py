@@ -76,6 +76,8 @@ class ModelAttempt:
     def intent(self, call_id: str, number: int, accounts: Sequence[Account]) -> Intent:
         parsed, request = self._parsed, self._parsed.request
         hold = estimates.hold(request)
+        if accounts:
+            hold = Tokens(estimates.budgeted_input(request, parsed.body), 0, 0, hold.output)
         rates = self._hold_rates(hold)
         self._started = CallStarted(
             *UNLINKED,

@@ -1,5 +1,8 @@
 """Token counts for calls whose provider has not reported any, or not yet."""
 
+from math import ceil
+from string import ascii_lowercase
+
 from gateway.llm.view import Reply, Request, Tokens
 
 BYTES_PER_TOKEN = 4
@@ -13,6 +16,9 @@ DEFAULT_OUTPUT_HOLD = 4096
 HIDDEN_TOKENS_PER_SECOND = 50
 # A provider goes on producing until it notices that a stream was cut.
 UNSEEN_TOKENS, UNSEEN_SECONDS = 16, 0.25
+_WORD_BYTES = f"{ascii_lowercase} ".encode()
+_NON_ASCII_BYTES = bytes(range(128, 256))
+_SAMPLE_BYTES = 4096
 
 
 def input_tokens(text_bytes: int, attachments: int) -> int:
@@ -23,6 +29,16 @@ def hold(request: Request) -> Tokens:
     """More than the call is likely to use."""
     output_limit = DEFAULT_OUTPUT_HOLD if request.output_limit is None else request.output_limit
     return Tokens(input=request.estimated_input_tokens * 4 // 3, output=output_limit * request.choices)
+
+
+def budgeted_input(request: Request, body: bytes) -> int:
+    """The input that a budget holds. Digits, hex and base64 take far more tokens than words do."""
+    sample = body[:: len(body) // _SAMPLE_BYTES | 1]
+    not_words = sample.translate(None, _WORD_BYTES)
+    dense = len(not_words.translate(None, _NON_ASCII_BYTES))
+    # A token for four bytes of words, for two of other scripts, and for each other byte.
+    scale = (len(sample) + len(not_words) + 2 * dense) / len(sample)
+    return ceil(request.estimated_input_tokens * max(scale, 4 / 3))
 
 
 def least_output(reply: Reply, output_frames: int) -> int:

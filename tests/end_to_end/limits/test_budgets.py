@@ -234,13 +234,14 @@ def test_a_client_that_leaves_is_charged_once_an_estimate_that_covers_what_it_go
     )
 
 
-def test_each_threshold_alerts_once_and_a_refusal_counts_as_full(admin, agent, install, server):
-    admin.budget("alerting", max_tokens=100, alert_at=[25, 50, 100])
+def test_each_threshold_alerts_once_and_a_refusal_counts_as_full(admin, agent, provider, install, server):
+    admin.budget("alerting", max_tokens=530, alert_at=[25, 50, 100])
+    provider.default = replying(completion(usage=usage(88)))
     assert [agent.chat(max_tokens=5).status_code for _ in range(7)] == [200] * 5 + [403] * 2
     alerts = install.sql(
         "SELECT percent, spent FROM gateway_alert WHERE ledger_id LIKE 'alerting#%' ORDER BY id"
     )
-    assert alerts == [(25, 34), (50, 51), (100, 85)]
+    assert alerts == [(25, 200), (50, 300), (100, 500)]
     assert server.log.count("The budget alerting#") == 3
 
 
@@ -277,3 +278,9 @@ def test_cached_and_zero_usage_reach_the_ledger_as_reported_streamed_or_not(
     for calls, stream in enumerate((False, True), 1):
         agent.chat(stream=stream)
         assert balance(agent)["spent"] == calls * usd
+
+
+@pytest.mark.parametrize(("text", "status"), [("plain word", 200), ("3141592653", 403), ("Zm9vYmFy+Q", 403)])
+def test_dense_input_is_held_for_more_tokens_than_prose(admin, agent, text, status):
+    admin.budget(max_tokens=5000)
+    assert agent.chat(messages=[{"role": "user", "content": text * 1000}], max_tokens=5).status_code == status
