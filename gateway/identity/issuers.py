@@ -76,7 +76,7 @@ def _credential(snapshot: Snapshot, issuer: Issuer, jwt: Jwt) -> Credential:
         tuple(map(for_events, _actors(jwt))),
     )
     if team := _text(jwt.claim(settings.team_claim)):
-        validators.validate_identifier(team)
+        Agent._meta.get_field("team").run_validators(team)
     principal = Principal(
         agent.pk,
         agent.name,

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from tenants.keys import DEFAULT_SCOPES, key_hash
@@ -38,6 +40,10 @@ def test_a_rest_key_has_its_role(key, role):
         (["--agent", "\udcff"], "not valid text"),
         (["--role", "admin", "--subject", "s"], "go with --agent"),
         (["--role", "admin", "--agent", "support-bot"], "not allowed with"),
+        (["--agent", "support-bot", "--member", "a@example.com"], "--member: No active member"),
+        (["--agent", "support-bot", "--expires", "2001-01-01"], "--expires: This time has passed."),
+        (["--agent", "support-bot", "--expires", "soon"], "such as 90d"),
+        (["--agent", "support-bot", "--no-default-scopes"], "at least one --scope"),
         ([], "--agent --role is required"),
     ],
 )
@@ -72,3 +78,23 @@ def test_another_tenants_key_is_as_missing(key):
 def test_options_that_do_not_go_together_are_a_wrong_call(install):
     options = ("--tenant", "acme", "--role", "admin", "--subject", "s")
     assert install.run("key", "create", *options, check=False).returncode == 2
+
+
+def test_a_key_can_be_narrow_and_short_lived(key):
+    options = ("--no-default-scopes", "--scope", "tool:github__*", "--team", "red", "--expires", "30d")
+    row = stored(AgentKey, key("create", "--agent", "support-bot", *options))
+    assert (row.scopes, row.team) == (["tool:github__*"], "red")
+    assert round((row.expires_at - row.created_at) / timedelta(days=1)) == 30
+    dated = stored(AgentKey, key("create", "--agent", "support-bot", "--expires", "2999-01-31T02:00+02:00"))
+    assert dated.expires_at == datetime(2999, 1, 31, tzinfo=UTC)
+    assert "2999-01-31T00:00Z" in key("list").out
+
+
+def test_rotating_prints_a_key_with_as_long_a_life(key):
+    created = key("create", "--agent", "support-bot", "--expires", "30d")
+    new = stored(AgentKey, key("rotate", created.out.strip(), "--overlap", "2h"))
+    old = stored(AgentKey, created)
+    assert round((new.expires_at - new.created_at) / timedelta(hours=1)) == 30 * 24
+    assert round((old.expires_at - new.created_at) / timedelta(minutes=1)) == 120
+    assert "--overlap: Choose" in key("rotate", f"agent-{new.pk}", "--overlap", "91d").error
+    assert "Only agent keys" in key("rotate", key("create", "--role", "admin").out.strip()).error
