@@ -88,7 +88,7 @@ def _form_field(name: str, field: Field) -> forms.Field:
     def options(hint: str = "") -> dict[str, Any]:
         return {
             "label": name.replace("_", " ").capitalize().replace("usd", "USD"),
-            "help_text": escape(f"{field.shape.description} {hint}".strip()),
+            "help_text": escape(f"{'Required. ' * field.required}{field.shape.description} {hint}".strip()),
             "initial": field.default if field.default not in ([], {}) else None,
             # What is missing is the action's to say, since an empty list may be an answer.
             "required": False,

@@ -125,7 +125,11 @@ class _Reader:
             raise Wrong("Expected a list. Put the items in [brackets].")
         _check_length(wanted, len(items))
         shape = shape_of(wanted.item_type)
-        return [self._value(shape, item, (*path, index)) for index, item in enumerate(items)]
+        read = [self._value(shape, item, (*path, index)) for index, item in enumerate(items)]
+        if isinstance(shape.type, inspect.LiteralType):
+            # In one order, since a form's checkboxes cannot keep another.
+            return [choice for choice in shape.type.values if choice in read]
+        return read
 
     def _mapping(self, wanted: inspect.DictType, pairs: Any, path: Path) -> dict[Any, Any]:
         if not isinstance(pairs, dict):

@@ -60,7 +60,7 @@ policies:
   - name: secrets
     kind: guardrail
     action: mask
-    detectors: [credentials, email]
+    detectors: [email, credentials]
     patterns: {ticket: 'TCK-\\d{6}'}
     where: [prompts]
   - {name: stuck, kind: loop, repeats: 3, action: end}
