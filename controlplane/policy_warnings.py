@@ -1,5 +1,6 @@
 """Warns of the rules in a config file that match nothing in the tenant as `apply` leaves it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
@@ -7,10 +8,10 @@ from django.utils import timezone
 
 from controlplane.prices import unpriced_targets
 from tenants.actions.editing import suggestion
-from tenants.config_file.reading import PolicyEntry
+from tenants.config_file.reading import Config, PolicyEntry
 from tenants.config_file.stored import Stored
 from tenants.config_file.values import Value
-from tenants.models import TOOL_KINDS
+from tenants.models import TOOL_KINDS, AgentKey, Issuer
 from tenants.patterns import Wildcard
 from tenants.policies.base import Spec
 from tenants.policies.limits import Budget, Rate
@@ -21,13 +22,14 @@ MAX_WARNINGS = 50
 NAMES_SHOWN = 5
 # Coding agents name the tools of their own MCP servers mcp__{server}__{tool}.
 _AGENTS_OWN_PREFIX = "mcp"
+_ANY_TEAM = "*"
 
 _Warnings = Iterator[tuple[Value, str]]
 
 
-def warn_of_idle_rules(policies: Iterable[PolicyEntry], stored: Stored) -> None:
-    tenant = _Tenant(stored)
-    warnings = (warning for policy in policies for warning in tenant.warnings(policy))
+def warn_of_idle_rules(config: Config, stored: Stored) -> None:
+    tenant = _Tenant(config.tenant, stored)
+    warnings = (warning for policy in config.policies.entries for warning in tenant.warnings(policy))
     for count, (place, message) in enumerate(warnings):
         if count == MAX_WARNINGS:
             place.warn(f"Stopped checking policies here, after {MAX_WARNINGS} warnings.")
@@ -66,8 +68,8 @@ def _overlap(pattern: str, other: str) -> bool:
 
 
 class _Tenant:
-    def __init__(self, stored: Stored) -> None:
-        self._stored = stored
+    def __init__(self, slug: str, stored: Stored) -> None:
+        self._slug, self._stored = slug, stored
         self._agents = _Catalogue(stored.agents)
         self._routes = _Catalogue(stored.models)
         self._tool_backends = _Catalogue(
@@ -91,7 +93,7 @@ class _Tenant:
         if isinstance(spec, Mission) and spec.expires_at and spec.expires_at <= timezone.now():
             yield source["expires_at"], "This mission has expired, so it allows no tool."
         if isinstance(spec, Budget | Rate) and spec.per == "team":
-            teamless = [name for name in self._selected(policy) if not self._stored.agents[name].team]
+            teamless = [name for name in self._selected(policy) if not self._teams[name]]
             if teamless:
                 advice = "This policy refuses their calls. Give each a team, or leave it out of agents."
                 yield source["per"], f"These agents have no team: {some_of(teamless)}. {advice}"
@@ -111,10 +113,7 @@ class _Tenant:
 
     def _budget_warnings(self, policy: PolicyEntry, budget: Budget) -> _Warnings:
         source = policy.source
-        if budget.per in ("agent", "team") and (budget.overrides or budget.top_ups):
-            holders = set(self._selected(policy))
-            if budget.per == "team":
-                holders = {self._stored.agents[name].team for name in holders} - {""}
+        if (budget.overrides or budget.top_ups) and (holders := self._holders(policy, budget)) is not None:
             for field, adjustments in (("overrides", budget.overrides), ("top_ups", budget.top_ups)):
                 for index, adjustment in enumerate(adjustments):
                     if (holder := adjustment.holder) and holder not in holders:
@@ -131,6 +130,32 @@ class _Tenant:
         if budget.max_usd is not None and self._unpriced:
             advice = "A dollar budget refuses calls to such a model. Give each a price."
             yield source["max_usd"], f"These models have no known price: {some_of(self._unpriced)}. {advice}"
+
+    def _holders(self, policy: PolicyEntry, budget: Budget) -> set[str] | None:
+        """None where they cannot be known before calls come."""
+        if budget.per == "agent":
+            return set(self._selected(policy))
+        if budget.per != "team":
+            return None
+        teams = {team for name in self._selected(policy) for team in self._teams[name]}
+        return None if _ANY_TEAM in teams else teams
+
+    @cached_property
+    def _teams(self) -> dict[str, set[str]]:
+        """Each agent's own, and those that its keys and issuers give it."""
+        active = {"tenant__slug": self._slug, "retired_at": None}
+        claimed = (
+            Issuer.unscoped.filter(**active).exclude(team_claim="").values_list("agents__name", flat=True)
+        )
+        teams = defaultdict(set)
+        for name, team in (
+            *((name, agent.team) for name, agent in self._stored.agents.items()),
+            *AgentKey.unscoped.filter(**active).values_list("agent__name", "team"),
+            *((name, _ANY_TEAM) for name in claimed),
+        ):
+            if team:
+                teams[name].add(team)
+        return teams
 
     def _selected(self, policy: PolicyEntry) -> list[str]:
         if not policy.agents:

@@ -44,7 +44,7 @@ class Command(CountersignCommand):
             raise CommandError(f"{_count_mistakes(len(error.mistakes))}. Nothing was changed.") from None
         _warn_of_private_addresses(config)
         if outcome.result:
-            warn_of_idle_rules(config.policies.entries, outcome.result)
+            warn_of_idle_rules(config, outcome.result)
         for warning in sorted(config.findings.warnings):
             self.warn(warning.render(file_name))
         self._print_difference(config, outcome, dry_run)

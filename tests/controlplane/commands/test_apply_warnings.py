@@ -6,7 +6,11 @@ from itertools import product
 import pytest
 
 from controlplane.policy_warnings import MAX_WARNINGS, _overlap
+from tenants.actions.editing import editing
+from tenants.actions.keys import create_agent_key
+from tenants.models import Tenant
 from tenants.patterns import Wildcard
+from tenants.roles import COMMAND_LINE
 from tests.tenants.config_file.support import EVERY_KIND
 
 TENANT = """\
@@ -114,6 +118,14 @@ def test_rules_are_judged_by_what_the_apply_leaves(warnings):
     text = with_policy("loop, agents: [coder]", "tenant: acme\n")
     assert warnings(text) == []
     assert len(warnings(text, "--prune", "--dry-run")) == 1
+
+
+def test_a_team_may_come_from_a_key(warnings):
+    warnings(TENANT)
+    with editing(COMMAND_LINE, Tenant.objects.get()) as edit:
+        create_agent_key(edit, agent="coder", team="platform")
+    overrides = "[{holder: platform, max_turns: 2}]"
+    assert warnings(with_policy(f"budget, per: team, max_turns: 1, overrides: {overrides}")) == []
 
 
 def test_warnings_stop_before_they_flood(warnings):
