@@ -20,7 +20,7 @@ PREFIX = "cs-sealed."
 
 class Seal:
     def __init__(self, caller: Caller) -> None:
-        self._tenant_key = caller.snapshot.keys.journal_key
+        self._snapshot = caller.snapshot
 
     def close(self, text: str, signature: str) -> str:
         return f"{PREFIX}{urlsafe_b64encode(self._box.encrypt(encode_json([text, signature]))).decode()}."
@@ -39,4 +39,4 @@ class Seal:
 
     @cached_property
     def _box(self) -> SecretBox:
-        return SecretBox(hmac.digest(self._tenant_key, b"sealed reasoning", "sha256"))
+        return SecretBox(hmac.digest(self._snapshot.keys.journal_key, b"sealed reasoning", "sha256"))

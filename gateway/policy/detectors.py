@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
 import re2
 
@@ -10,7 +11,7 @@ from gateway.policy.credentials import CREDENTIALS, compile_for_bytes
 from gateway.policy.finder import Detector, Finder, Match, as_bytes, as_str, masked
 from gateway.policy.json_text import edit_scalars, is_json
 from gateway.policy.personal_data import PERSONAL_DATA
-from tenants.policies.regexes import compile_pattern
+from tenants.policies.regexes import beginnings, compile_pattern, is_lazy
 
 # A shorter key, such as a local server's "EMPTY", is also an ordinary word.
 MIN_KNOWN_SECRET_LENGTH = 12
@@ -27,17 +28,32 @@ def pattern_detector(name: str, pattern: str, finds: str = "") -> Detector:
     regex = compile_pattern(pattern)
 
     def search(text: bytes, position: int) -> Iterator[Match]:
-        deadline = None
-        for count, found in enumerate(regex.finditer(text, position), 1):
-            start, end = found.span()
-            if count % _MATCHES_PER_CHECK == 0:
-                deadline = deadline or time.thread_time() + _SEARCH_SECONDS
-                if time.thread_time() > deadline + count * _SECONDS_PER_MATCH:
-                    yield Match(start, len(text), name, start, len(text))
-                    return
-            yield Match(start, end, name, start, end)
+        return (Match(*span, name, *span) for span in _spans(regex, text, position))
 
-    return Detector(finds or f'a match of the pattern "{name}"', (name,), pattern, search)
+    return Detector(
+        finds or f'a match of the pattern "{name}"',
+        (name,),
+        pattern,
+        search,
+        is_built_in=False,
+        find_opening=partial(_opening, compile_pattern(beginnings(pattern))) if is_lazy(pattern) else None,
+    )
+
+
+def _spans(regex: Any, text: bytes, position: int) -> Iterator[tuple[int, int]]:
+    """If they take too long to find, the rest of the text counts as one."""
+    deadline = None
+    for count, found in enumerate(regex.finditer(text, position), 1):
+        if count % _MATCHES_PER_CHECK == 0:
+            deadline = deadline or time.thread_time() + _SEARCH_SECONDS
+            if time.thread_time() > deadline + count * _SECONDS_PER_MATCH:
+                yield found.start(), len(text)
+                return
+        yield found.span()
+
+
+def _opening(regex: Any, text: bytes, position: int) -> int:
+    return next(start for start, end in _spans(regex, text, position) if end == len(text))
 
 
 def known_secret_detectors(secrets: Iterable[str]) -> list[Detector]:
@@ -63,7 +79,7 @@ class CredentialScanner:
     def redact(self, text: str, field: str = "") -> str:
         # A guardrail looks at each value of a tool's arguments on its own, where `^` and `$` can match.
         if self._is_guarded and is_json(text):
-            text = edit_scalars(text, self._redact_text)
+            text = edit_scalars(text, self._redact_text, self._finder.suspects)
         return self._redact_text(text, field)
 
     def _redact_text(self, text: str, field: str) -> str:

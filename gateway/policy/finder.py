@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import re2
@@ -39,6 +39,9 @@ class Detector:
     reads_field_names: bool = False
     # It would misread an escape: `\n@app.route` looks like an address.
     reads_plain_text_only: bool = False
+    is_built_in: bool = True
+    # Where its first unfinished match begins, if its shapes alone would keep a finished one open.
+    find_opening: Callable[[bytes, int], int] | None = None
 
 
 class Hit(NamedTuple):
@@ -72,8 +75,8 @@ class Finder:
         readings = Readings(without_unfinished_escape(text))
         length = settled = len(readings.layers[0])
         for number, layer in enumerate(readings.layers):
-            for regex in self._beginnings:
-                opening = regex.search(layer, readings.in_layer(number, start)).start()
+            for find_opening in self._opening_finders:
+                opening = find_opening(layer, readings.in_layer(number, start))
                 settled = min(settled, readings.in_text(number, opening))
         hits = self._hits(readings, start, b"")
         for match in sorted([hit.match for hit in hits], key=lambda match: -match.outer_start):
@@ -106,18 +109,25 @@ class Finder:
             if detector.reads_plain_text_only and number < len(readings.layers) - 1:
                 continue
             before = label if detector.reads_field_names else b""
+            is_in_place = not before and len(readings.layers) == 1 and readings.layers[0].isascii()
             for match in detector.search(before + readings.layers[number], start):
                 if match.end > len(before):
-                    yield Hit(_placed(match, readings, number, len(before)), detector)
+                    yield Hit(
+                        match if is_in_place else _placed(match, readings, number, len(before)), detector
+                    )
 
     @cached_property
     def _hints(self) -> list[Any]:
         return _any_of([unanchored(detector.shapes) for detector in self._detectors])
 
     @cached_property
-    def _beginnings(self) -> list[Any]:
-        shapes = [self._mask_shapes, *(detector.shapes for detector in self._detectors)]
-        return _any_of(list(map(beginnings, shapes)), r"\z")
+    def _opening_finders(self) -> list[Callable[[bytes, int], int]]:
+        finders = [detector.find_opening for detector in self._detectors if detector.find_opening]
+        others = [detector for detector in self._detectors if not detector.find_opening]
+        built_in = tuple(beginnings(detector.shapes) for detector in others if detector.is_built_in)
+        own = [self._mask_shapes, *(detector.shapes for detector in others if not detector.is_built_in)]
+        regexes = [*_shared_beginnings(built_in), *_any_of(list(map(beginnings, own)), r"\z")]
+        return [*finders, *(partial(_start_of_match, regex) for regex in regexes)]
 
     @cached_property
     def _masks(self) -> Any:
@@ -159,6 +169,16 @@ def _placed(match: Match, readings: Readings, layer: int, shift: int) -> Match:
         start if match.outer_start == match.start else place(match.outer_start, False),
         end if match.outer_end == match.end else place(match.outer_end, True),
     )
+
+
+def _start_of_match(regex: Any, text: bytes, position: int) -> int:
+    return int(regex.search(text, position).start())
+
+
+@lru_cache(maxsize=64)
+def _shared_beginnings(patterns: tuple[str, ...]) -> list[Any]:
+    """RE2 builds this automaton as it goes, and it grows large, so all tenants share it."""
+    return [compile_pattern(rf"(?:{'|'.join(sorted(patterns))})\z", 96 * 1024**2)] if patterns else []
 
 
 def _any_of(patterns: Sequence[str], ending: str = "") -> list[Any]:

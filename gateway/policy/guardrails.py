@@ -107,7 +107,7 @@ class Inspection:
             return text
         if not is_json(text):
             return self.text(place, text)
-        text = edit_scalars(text, partial(self.text, place))
+        text = edit_scalars(text, partial(self.text, place), screen.finder.suspects)
         # A pattern may span several values. If its mask breaks the JSON, what is left becomes one string.
         spanned = self.text(place, text)
         return spanned if spanned is text or is_json(spanned) else encode_json({"redacted": spanned}).decode()

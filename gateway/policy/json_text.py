@@ -9,7 +9,9 @@ import jiter
 import msgspec
 
 _encode = msgspec.json.Encoder().encode
-_SCALAR = re.compile(r'(?P<string>"(?:[^"\\]++|\\.)*+")(?P<colon>\s*+:\s*+)?|-?[0-9][0-9.eE+-]*+')
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+_SCALAR = re.compile(rf"(?P<string>{_STRING})(?P<colon>\s*+:\s*+)?|-?[0-9][0-9.eE+-]*+")
+_MEMBERS = re.compile(rf'(?:(?:{_STRING}|[^",]++)++,?){{1,32}}+')
 
 
 def encode_json(value: Any) -> bytes:
@@ -44,9 +46,10 @@ def is_json(text: str) -> bool:
     return True
 
 
-def edit_scalars(text: str, edit: Callable[[str, str], str]) -> str:
+def edit_scalars(text: str, edit: Callable[[str, str], str], suspects: Callable[[bytes], bool]) -> str:
     """Pass each key, string and number of a JSON text through `edit`, with the name of its field.
 
+    Stretches that `suspects` clears are passed over, which is far quicker.
     All else keeps its bytes. A number that is changed becomes a string, and keys stay distinct.
     """
     field, value_at = "", -1
@@ -62,4 +65,9 @@ def edit_scalars(text: str, edit: Callable[[str, str], str]) -> str:
                 new = new_keys.setdefault(old, f"{new} {len(new_keys) + 1}" if new_keys else new)
         return scalar[0] if new == old else encode_json(new).decode() + (scalar["colon"] or "")
 
-    return _SCALAR.sub(replace, text)
+    def replace_in(members: re.Match[str]) -> str:
+        nonlocal value_at
+        value_at = -1
+        return _SCALAR.sub(replace, members[0]) if suspects(encode_json(members[0])) else members[0]
+
+    return _MEMBERS.sub(replace_in, text)

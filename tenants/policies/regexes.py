@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import re2
@@ -9,6 +10,7 @@ import re2
 MAX_PATTERN_LENGTH = 1000
 # In RE2's instructions. It bounds the work for each byte where RE2 cannot use its fast automaton.
 MAX_PROGRAM_SIZE = 10_000
+_TOO_COMPLEX = "is too complex. Lower its repeat counts, or use + in their place"
 
 # Splits a pattern that RE2 has accepted.
 _TOKEN = re.compile(
@@ -28,10 +30,10 @@ _TOKEN = re.compile(
 )
 
 
-def compile_pattern(pattern: str) -> Any:
+def compile_pattern(pattern: str, max_memory: int = 8 * 1024**2) -> Any:
     """For searching UTF-8 bytes. Raises re2.error."""
     options = re2.Options()
-    options.never_capture, options.log_errors = True, False
+    options.never_capture, options.log_errors, options.max_mem = True, False, max_memory
     return re2.compile(pattern.encode(errors="surrogatepass"), options)
 
 
@@ -41,10 +43,12 @@ def pattern_fault(pattern: str) -> str | None:
         return f"is over {MAX_PATTERN_LENGTH:,} characters long"
     try:
         if compile_pattern(pattern).programsize > MAX_PROGRAM_SIZE:
-            return "is too complex. Lower its repeat counts, or use + in their place"
+            return _TOO_COMPLEX
         compile_pattern(beginnings(pattern))
     except re2.error as error:
         cause = error.args[0].decode(errors="replace")[:200]
+        if "too large" in cause:
+            return _TOO_COMPLEX
         return f"is not valid RE2, which has no look-around or back-references ({cause})"
     if ("character", r"\C") in _tokens(pattern):
         return r"uses \C, which can match half a character"
@@ -63,6 +67,14 @@ def unanchored(pattern: str) -> str:
 def beginnings(pattern: str) -> str:
     """At the end of a text, matches what more text could turn into a match of `pattern`, or a longer one."""
     return _rewrite(pattern, lambda _, text: rf"(?:{text}|\z)")
+
+
+def is_lazy(pattern: str) -> bool:
+    """Whether it has a repeat that stops as early as it can, such as `.*?`."""
+    return any(
+        first[0] == "syntax" and first[1][0] in "*+?{" and second == ("syntax", "?")
+        for first, second in pairwise(_tokens(pattern))
+    )
 
 
 def _rewrite(pattern: str, replace: Callable[[str, str], str]) -> str:

@@ -46,12 +46,13 @@ def rule_on_calls(message: dict[str, Any], review: Review) -> tuple[dict[str, An
             return None
         return tool | {"name": name, field: ruling.arguments}
 
-    calls, kept = as_objects(message.get("tool_calls")), []
+    calls = as_objects(message.get("tool_calls"))
+    kept: list[dict[str, Any]] = []
     for call in calls:
         kinds = [kind for kind in _ARGUMENT_FIELDS if call.get(kind)] or ["function"]
         tools = {kind: ruled(as_object(call.get(kind)), _ARGUMENT_FIELDS[kind]) for kind in kinds}
         if all(tools.values()):
-            kept.append(call | tools)
+            kept.append(call | tools | ({"index": len(kept)} if "index" in call else {}))
     if kept:
         # Gemini signs only the first of parallel calls, and wants the first that it gets back to be signed.
         if signature := calls[0].get("extra_content"):
