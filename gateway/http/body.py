@@ -7,10 +7,9 @@ import sys
 import zlib
 from typing import Any
 
-import jiter
-
 from gateway.http.exchange import Exchange
 from gateway.http.json_limits import has_more_values_than, is_nested_deeper_than
+from gateway.policy.json_text import read_strictly
 from gateway.refusals import Code, Refusal
 
 if sys.version_info >= (3, 14):
@@ -40,8 +39,27 @@ _DECOMPRESSORS = {
 }
 
 
-async def receive_json(exchange: Exchange) -> tuple[bytes, bytes]:
-    """The body as it arrived, and its compression or b"". What the headers rule out is refused unread."""
+class JsonBody:
+    """A body arrives once, but a call is read again whenever the configuration changes under it."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._received: tuple[bytes, bytes] | Refusal | None = None
+
+    async def receive(self) -> tuple[bytes, bytes]:
+        """The body as it arrived, and its compression or b""."""
+        if self._received is None:
+            try:
+                self._received = await _receive(self._exchange)
+            except Refusal as refusal:
+                self._received = refusal
+        if isinstance(self._received, Refusal):
+            raise self._received
+        return self._received
+
+
+async def _receive(exchange: Exchange) -> tuple[bytes, bytes]:
+    """What the headers rule out is refused unread."""
     headers = exchange.headers
     media_type = headers.get(b"content-type", b"application/json").partition(b";")[0].strip().lower()
     if media_type != b"application/json" and not media_type.endswith(b"+json"):
@@ -82,20 +100,15 @@ def decode_json(body: bytes, encoding: bytes) -> tuple[bytes, dict[str, Any], li
     return body, document, changes
 
 
-def _parse(body: bytes) -> Any:
-    # With a repeated key, the gateway and the upstream could each read a different request.
-    return jiter.from_json(body, allow_inf_nan=False, cache_mode="keys", catch_duplicate_keys=True)
-
-
 def _parse_or_mend(body: bytes) -> tuple[bytes, Any, list[str]]:
     try:
-        return body, _parse(body), []
+        return body, read_strictly(body), []
     except ValueError as error:
         if "hex escape" not in str(error):
             raise
     # JavaScript leaves half a surrogate pair where it truncates an emoji, and resends it on every turn.
     body = _SURROGATE.sub(lambda escape: b"\\ufffd" if escape["half"] else escape[0], body)
-    return body, _parse(body), ["half_surrogates_replaced"]
+    return body, read_strictly(body), ["half_surrogates_replaced"]
 
 
 def _unreadable(complaint: str) -> Refusal:

@@ -20,7 +20,7 @@ from gateway.ledgers.accounts import Account
 from gateway.ledgers.demands import ModelDemand
 from gateway.ledgers.holds import Hold
 from gateway.llm import estimates, pricing
-from gateway.llm.codec import Dialect, StreamReader
+from gateway.llm.codec import Dialect
 from gateway.llm.overrun import meter_stream
 from gateway.llm.relay import Relay, UpstreamError
 from gateway.llm.view import Reply, Request, Tokens
@@ -71,7 +71,6 @@ class ModelAttempt:
         self._route, self._backend = route, target.backend
         self._model = target.model or parsed.request.model
         self._relay: Relay | None = None
-        self._reader: StreamReader | None = None
 
     def intent(self, call_id: str, number: int, accounts: Sequence[Account]) -> Intent:
         parsed, request = self._parsed, self._parsed.request
@@ -111,7 +110,12 @@ class ModelAttempt:
         headers = headers_for_upstream(exchange.raw_headers, self._caller.key)
         headers += (("Content-Type", "application/json"), *credentials.items())
         relay = self._relay = Relay(
-            exchange, parsed.dialect, parsed.request, scrubber_for(self._backend), self._caller, self._meter
+            exchange,
+            parsed.dialect,
+            parsed.request,
+            scrubber_for(self._backend),
+            self._caller,
+            partial(meter_stream, hold),
         )
         try:
             async with self._worker.client_for(self._backend).post(
@@ -144,10 +148,6 @@ class ModelAttempt:
         )
         self._started.changes = parsed.changes + changes
         return fingerprint(self._body)
-
-    async def _meter(self, reader: StreamReader) -> int:
-        self._reader = reader
-        return await meter_stream(self._hold, reader)
 
     def _explain(self, error: Exception) -> tuple[Outcome, Refusal]:
         backend = f'The backend "{self._backend.name}"'
@@ -221,7 +221,7 @@ class ModelAttempt:
         return estimates.used_until_cut(
             request,
             reply,
-            self._reader.output_frames if self._reader else 0,
+            relay.output_frames,
             relay.silent_seconds,
             time.monotonic() - relay.sent_at,
             most=held if request.output_limit or self._hold.binds else None,

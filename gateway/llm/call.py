@@ -18,13 +18,13 @@ from gateway.policy.authzen import model_gates
 from gateway.policy.decide import allowed_targets, choose_route
 from gateway.policy.detectors import CredentialScanner
 from gateway.policy.findings import Findings
-from gateway.policy.guardrails import storage_scanner
+from gateway.policy.guardrails import guardrails_of, storage_scanner
 from gateway.policy.loops import judge_loops
-from gateway.refusals import Refusal
 from gateway.worker import Worker
 
 # A larger body is parsed on a thread, where it holds up other streams less.
 MAX_INLINE_BYTES = 1024**2
+MAX_INLINE_GUARDED_BYTES = 32 * 1024
 # No later call can share a one-shot's messages, so all but the last few are stored as one piece.
 ONE_SHOT_MESSAGES_APART = 8
 
@@ -36,18 +36,11 @@ class ModelCall:
 
     def __init__(self, worker: Worker, exchange: Exchange, dialect: Dialect) -> None:
         self._worker, self._exchange, self._dialect = worker, exchange, dialect
-        self._received: tuple[bytes, bytes] | Refusal | None = None
+        self._body = bodies.JsonBody(exchange)
 
     async def parse(self, caller: Caller, session: str | None) -> None:
-        if self._received is None:
-            try:
-                self._received = await bodies.receive_json(self._exchange)
-            except Refusal as refusal:
-                self._received = refusal
-        if isinstance(self._received, Refusal):
-            raise self._received
-        body, encoding = self._received
-        if encoding or len(body) > MAX_INLINE_BYTES:
+        body, encoding = await self._body.receive()
+        if encoding or len(body) > (MAX_INLINE_GUARDED_BYTES if guardrails_of(caller) else MAX_INLINE_BYTES):
             self._parsed = await asyncio.to_thread(self._read, body, encoding, caller, session)
         else:
             self._parsed = self._read(body, encoding, caller, session)

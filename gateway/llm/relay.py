@@ -92,6 +92,10 @@ class Relay:
     def silent_seconds(self) -> float:
         return (self._first_output_at or time.monotonic()) - self.sent_at
 
+    @property
+    def output_frames(self) -> int:
+        return self._reader.output_frames if self._reader else 0
+
     def reply(self) -> Reply:
         return self._reader.reply() if self._reader else self._whole_reply or Reply()
 

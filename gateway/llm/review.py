@@ -10,13 +10,12 @@ from gateway.identity.callers import Caller
 from gateway.llm.codec import Ruling
 from gateway.llm.seal import Seal
 from gateway.policy.finder import as_bytes
-from gateway.policy.findings import MAX_FINDINGS, Findings
+from gateway.policy.findings import Findings
 from gateway.policy.guardrails import Inspection, Screens, guardrails_of, report, storage_scanner
 from gateway.policy.json_text import read_strictly
 from gateway.policy.names import shown_name
 from gateway.policy.text_stream import TextStream
 from gateway.policy.tools import binds_proposals, judge_tool
-from gateway.receipts.events import Action
 from gateway.refusals import Refusal
 from tenants.policies.rules import Arguments, Mission, Tools
 from tenants.policies.selection import Policy, Rules
@@ -54,12 +53,7 @@ class ReplyReview:
             return Ruling("", storage_scanner(self._caller).redact(text))
         finally:
             for finding in findings:
-                finding = replace(finding, tool=shown_name(self._caller, tool))
-                # Each refused call becomes an event, even if the one before it was refused alike.
-                if finding.action is Action.REFUSED or (
-                    len(self._findings) < MAX_FINDINGS and finding not in self._findings
-                ):
-                    self._findings.append(finding)
+                self._findings.add(replace(finding, tool=shown_name(self._caller, tool)))
 
     def _passed(self, tool: str, arguments: str, findings: Findings) -> str:
         """The arguments that the client gets, which are the ones that were judged."""

@@ -14,11 +14,13 @@ class Findings(list[Finding]):
 
         `reason` completes 'The policy "name" …', and says what the caller can do about it.
         """
-        finding = Finding(policy.name, policy.kind, action.of(policy.enforces), reason, tool)
+        self.add(Finding(policy.name, policy.kind, action.of(policy.enforces), reason, tool))
+        return policy.enforces
+
+    def add(self, finding: Finding) -> None:
         # Each refusal counts, even of the same tool twice.
         if finding.action is Action.REFUSED or (len(self) < MAX_FINDINGS and finding not in self):
             self.append(finding)
-        return policy.enforces
 
     def refuse(
         self, policy: Policy[Spec], reason: str, code: Code = Code.POLICY_DENIED, *, tool: str | None = None

@@ -23,7 +23,7 @@ from gateway.refusals import Code, Refusal
 from gateway.worker import Worker
 
 MAX_TOOL_NAME = 256
-_MAX_INLINE_BYTES = 256 * 1024
+_MAX_INLINE_BYTES = 16 * 1024
 
 
 class ToolCheck:
@@ -32,19 +32,12 @@ class ToolCheck:
     findings: Findings
 
     def __init__(self, worker: Worker, exchange: Exchange) -> None:
-        self._worker, self._exchange = worker, exchange
-        self._received: tuple[bytes, bytes] | Refusal | None = None
+        self._worker = worker
+        self._body = bodies.JsonBody(exchange)
 
     async def parse(self, caller: Caller, session: str | None) -> None:
-        if self._received is None:
-            try:
-                self._received = await bodies.receive_json(self._exchange)
-            except Refusal as refusal:
-                self._received = refusal
-        if isinstance(self._received, Refusal):
-            raise self._received
         self._session = session
-        body, encoding = self._received
+        body, encoding = await self._body.receive()
         if encoding or len(body) > _MAX_INLINE_BYTES:
             await asyncio.to_thread(self._judge, caller, body, encoding)
         else:
