@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from tenants.actions.editing import Edit, append_revocation, editing
 from tenants.actions.keys import find_agent
@@ -38,7 +38,7 @@ def revoke(edit: Edit, *, reason: str = "", **targets: Any) -> Revocation:
             # It would revoke nothing, and publish a credential in the receipt.
             raise ValidationError({kind: "Give the token's id (jti). /v1/revoke takes the token itself."})
         case Kind.SUBJECT:
-            falling = list(keys.filter(subject=target))
+            falling = list(keys.filter(Q(subject=target) | Q(member__email=target.lower())))
             target = subject_key(edit.tenant.journal_key(), target)
         case Kind.AGENT:
             falling = list(keys.filter(agent=find_agent(edit, target, kind)))

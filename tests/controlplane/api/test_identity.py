@@ -112,3 +112,9 @@ def test_a_keys_team_comes_before_its_agents(rest, acme):
     for team in ("", "red"):
         rest.post("agent-keys/", {"agent": "bot", "team": team})
     assert sorted(principal.team for principal in load_snapshot(acme).principals.values()) == ["blue", "red"]
+
+
+def test_a_members_address_revokes_their_keys_however_it_is_spelled(rest):
+    key = rest.post("agent-keys/", {"agent": "bot", "member": "admin@example.com"}).json()["id"]
+    rest.post("agent-keys/", {"agent": "bot", "subject": "someone-else"})
+    assert rest.post("revocations/", {"subject": "Admin@Example.com"}).json()["keys"] == [key]

@@ -5,6 +5,7 @@ import json
 import secrets
 import threading
 import time
+import warnings
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -94,7 +95,8 @@ class Tenant:
     def claims(self, token):
         """As a backend reads them: checked against the published keys."""
         keys = jwk.KeySet.import_key_set(self.http.get("/.well-known/jwks.json").json())
-        return jwt.decode(token, keys, ["EdDSA"]).claims
+        with warnings.catch_warnings(action="ignore"):  # joserfc prefers the newer name, Ed25519
+            return jwt.decode(token, keys, ["EdDSA"]).claims
 
 
 class _Documents(BaseHTTPRequestHandler):

@@ -4,8 +4,6 @@ import pytest
 
 from tests.end_to_end.identity.support import ACCESS_TOKEN, unique
 
-pytestmark = pytest.mark.filterwarnings("ignore:EdDSA is deprecated")
-
 
 @pytest.fixture
 def key(tenant):

@@ -11,7 +11,6 @@ from tests.end_to_end.identity.support import IdentityProvider, new_signing_key,
 from tests.support.server import HELLO
 
 CLIENT_ASSERTION = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
-pytestmark = pytest.mark.filterwarnings("ignore:EdDSA is deprecated")
 
 
 def answer(reply):

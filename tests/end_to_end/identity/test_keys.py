@@ -1,11 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
-import pytest
-
 from tests.end_to_end.identity.support import unique
 from tests.support.processes import eventually
-
-pytestmark = pytest.mark.filterwarnings("ignore:EdDSA is deprecated")
 
 
 def test_scopes_decide_what_a_key_may_do(tenant, name):

@@ -10,8 +10,6 @@ from tests.end_to_end.identity.support import IdentityProvider, unique
 from tests.support.processes import eventually
 from tests.support.provider import chunk, ending, streaming
 
-pytestmark = pytest.mark.filterwarnings("ignore:EdDSA is deprecated")
-
 
 def payload_of(reply):
     return json.loads(b64decode(reply["receipt"]["payload"]))
