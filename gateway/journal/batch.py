@@ -61,7 +61,7 @@ class Needs:
     calls: set[str] = field(default_factory=set)
     # The tenants whose ledgers may change, and the accounts that calls want to draw on.
     ledger_tenants: set[int] = field(default_factory=set)
-    accounts: list[Account] = field(default_factory=list)
+    accounts: dict[int, Sequence[Account]] = field(default_factory=dict)  # by identity
 
 
 class Entry(Protocol):
@@ -124,10 +124,9 @@ class Batch:
                 f"SELECT {', '.join(OpenCall._fields)} FROM gateway_opencall WHERE id IN ({{}})", needs.calls
             )
         }
-        held = [
-            name for call in self._calls.values() if call.holds for name in decode_holds(call.holds).amounts
-        ]
-        self.book = Book(sql, now, needs.accounts, held)
+        stored_holds = {call.holds for call in self._calls.values() if call.holds}
+        held = [name for holds in stored_holds for name in decode_holds(holds).amounts]
+        self.book = Book(sql, now, needs.accounts.values(), held)
 
     def require_ledgers(self, tenant_id: int) -> None:
         if tenant_id in self._busy_ledgers:

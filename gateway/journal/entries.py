@@ -87,7 +87,7 @@ class Begin(msgspec.Struct):
         needs.revocable.update(self.revocable)
         if demand := self.demand:
             needs.ledger_tenants.add(self.keys.tenant_id)
-            needs.accounts += demand.accounts
+            needs.accounts[id(demand.accounts)] = demand.accounts
         if self._name_key:
             needs.names[self._name_key] = self.keys
 
@@ -178,7 +178,7 @@ class Settle(msgspec.Struct):
         if self.has_holds:
             needs.ledger_tenants.add(self.keys.tenant_id)
         if self.then and self.then.demand:
-            needs.accounts += self.then.demand.accounts
+            needs.accounts[id(self.then.demand.accounts)] = self.then.demand.accounts
 
     def apply(self, batch: Batch) -> Placed:
         event = self.result.event

@@ -35,6 +35,10 @@ class Account(msgspec.Struct, frozen=True, gc=False):
     # Percentages, a byte each.
     alert_at: bytes = b""
 
+    @property
+    def pays_for_output(self) -> bool:
+        return self.is_budget and self.meter in (meters.USD, meters.TOKENS)
+
     def cap_at(self, now: datetime) -> int:
         if not self.top_ups:
             return self.cap

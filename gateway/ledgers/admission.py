@@ -1,10 +1,11 @@
 """Puts a call's demand on its ledgers, inside the journal's transaction."""
 
-import msgspec
+from msgspec.structs import replace
 
 from gateway.ledgers import meters
-from gateway.ledgers.book import Book, Holds
-from gateway.ledgers.demands import Demand, Entry, ModelDemand
+from gateway.ledgers.accounts import Account
+from gateway.ledgers.book import Book, Entry, Holds, Ledger
+from gateway.ledgers.demands import Demand, ModelDemand
 from gateway.ledgers.shortfalls import Lack, Shortfall
 from gateway.receipts.events import Action, Amounts, Finding
 from gateway.receipts.receipt import Totals
@@ -18,7 +19,9 @@ class Admission:
 
     def __init__(self, book: Book, tenant_id: int, demand: Demand, earlier: Totals | None = None) -> None:
         self._book = book
-        self._entries = _entries(book, tenant_id, demand, earlier)
+        self._entries = book.entries(tenant_id, demand.accounts)
+        if earlier:
+            self._entries = [_after(earlier, *entry) for entry in self._entries]
         self.grant = demand.assess(self._entries)
         self.obstacle: Shortfall | None = None
         if self.grant.shortfalls:
@@ -26,6 +29,8 @@ class Admission:
             self.obstacle = min(enforced, key=lambda each: (each.lack, -each.retry_after), default=None)
 
     def findings(self) -> list[Finding]:
+        if not (self.grant.shortfalls or self.grant.lowered):
+            return []
         found = [
             shortfall.finding(self._book.now)
             for shortfall in self.grant.shortfalls
@@ -67,12 +72,10 @@ def raise_holds(
     """Hold more for a stream that has produced `seen` tokens: twice that, or what its budgets have left."""
     output, entries = 2 * seen, []
     for account in demand.accounts:
-        if not account.is_budget or account.meter == meters.TURNS:
+        if not account.pays_for_output:
             continue
         if not account.key:
-            ((_, ledger),) = _entries(
-                book, tenant_id, msgspec.structs.replace(demand, accounts=[account]), earlier
-            )
+            _, ledger = _after(earlier, account, book.ledger(tenant_id, account))
         # The ledger of the period that admitted the call.
         elif found := next(
             (book.named(name) for name in holds.amounts if name.startswith(account.key)), None
@@ -94,12 +97,9 @@ def raise_holds(
     return raised
 
 
-def _entries(book: Book, tenant_id: int, demand: Demand, earlier: Totals | None) -> list[Entry]:
-    entries = [(account, book.ledger(tenant_id, account)) for account in demand.accounts]
-    if earlier:
-        # A one-shot session has no stored ledger. All that it has spent is in its own totals.
-        spent = {meters.USD: earlier.cost_usd_nanos, meters.TOKENS: meters.tokens_in(earlier)}
-        for _, ledger in entries:
-            if not ledger.name:
-                ledger.spent = spent.get(ledger.meter, 0)
-    return entries
+def _after(earlier: Totals, account: Account, ledger: Ledger) -> Entry:
+    """A one-shot session has no stored ledger. All that it has spent is in its own totals."""
+    if ledger.name:
+        return account, ledger
+    spent = {meters.USD: earlier.cost_usd_nanos, meters.TOKENS: meters.tokens_in(earlier)}
+    return account, replace(ledger, spent=spent.get(ledger.meter, 0))

@@ -33,7 +33,7 @@ def read_balances(tenant_id: int, accounts: Sequence[Account]) -> list[Balance]:
     connection.ensure_connection()
     now = database_now()
     with connection.wrap_database_errors:
-        book = Book(Sql(connection), now, accounts, ())
+        book = Book(Sql(connection), now, [accounts], ())
     balances = []
     for account in accounts:
         policy, meter, ledger = account.policy, account.meter, book.ledger(tenant_id, account)

@@ -1,7 +1,7 @@
 """The ledgers that one transaction reads and writes. The journal holds their tenants' locks."""
 
 import logging
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from datetime import datetime
 
 import msgspec
@@ -59,6 +59,9 @@ _UPSERT = (
 )
 
 
+Entry = tuple[Account, Ledger]
+
+
 class Holds(msgspec.Struct, array_like=True, gc=False):
     """What one attempt has set aside. It is kept with its open call, so that anyone can settle it."""
 
@@ -79,15 +82,26 @@ class _PeriodNames(dict[str, str]):
 
 
 class Book:
-    def __init__(self, sql: Sql, now: datetime, accounts: Iterable[Account], held: Iterable[str]) -> None:
+    def __init__(
+        self, sql: Sql, now: datetime, accounts: Iterable[Sequence[Account]], held: Iterable[str]
+    ) -> None:
         """Read the present ledgers of `accounts`, and those named in `held`."""
         self.now = now
         self._periods = periods = _PeriodNames(now)
-        names = {account.key + periods[account.period] for account in accounts if account.key}
+        names = {
+            account.key + periods[account.period] for each in accounts for account in each if account.key
+        }
         names.update(held)
         self._stored = {row[0]: row for row in sql.select_each(_SELECT, names)}
         self._ledgers = {name: self._with_window(Ledger(*row)) for name, row in self._stored.items()}
         self._alerts: list[Row] = []
+        self._last: tuple[Sequence[Account], list[Entry]] = (), []
+
+    def entries(self, tenant_id: int, accounts: Sequence[Account]) -> list[Entry]:
+        """Each account with its ledger. Under load, call after call brings the very same accounts."""
+        if accounts is not self._last[0]:
+            self._last = accounts, [(account, self.ledger(tenant_id, account)) for account in accounts]
+        return self._last[1]
 
     def ledger(self, tenant_id: int, account: Account) -> Ledger:
         """An account's ledger for the present period, with the cap that now applies."""

@@ -1,13 +1,12 @@
 """What a call asks of its ledgers, and how much of it they grant. docs/budgets.md gives the rules. No I/O."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import msgspec
 
 from gateway.ledgers import meters
 from gateway.ledgers.accounts import Account
-from gateway.ledgers.book import Ledger
+from gateway.ledgers.book import Entry, Ledger
 from gateway.ledgers.shortfalls import Lack, Shortfall
 from gateway.llm import pricing
 from gateway.llm.estimates import DEFAULT_OUTPUT_HOLD
@@ -24,14 +23,12 @@ COMFORTABLE_OUTPUT = 4096
 LOWEST_FLOOR, HIGHEST_FLOOR = 16, 256
 _NO_BOUND = 10**18
 
-Entry = tuple[Account, Ledger]
 
-
-class Grant(NamedTuple):
+class Grant(msgspec.Struct, gc=False):
     # What each entry takes, in order.
     amounts: list[int]
     # Policies that the call does not fit. It goes ahead only if they all just observe.
-    shortfalls: list[Shortfall]
+    shortfalls: Sequence[Shortfall]
     usage: Usage | None = None
     # The output limit to send in place of the caller's, and the account that made it necessary.
     lowered: tuple[int, Account] | None = None
@@ -45,29 +42,39 @@ class ToolDemand(msgspec.Struct, frozen=True):
         return Grant(self.amounts, _shortfalls(entries, self.amounts))
 
 
-class ModelDemand(msgspec.Struct, frozen=True):
+class ModelDemand(msgspec.Struct, gc=False):
     accounts: Sequence[Account]
     input_tokens: int
     output_limit: int | None
     choices: int
     rates: Rates | None
     is_fallback: bool = False
+    # What the call takes if no budget lowers its limit.
+    full_hold: Usage = Usage(0, 0, 0, 0, 0, True, True)
+
+    def __post_init__(self) -> None:
+        output = self.output_limit
+        if output is None:
+            is_budgeted = any(account.pays_for_output for account in self.accounts)
+            output = UNLIMITED_OUTPUT if is_budgeted else DEFAULT_OUTPUT_HOLD
+        self.full_hold = self.usage(output * self.choices)
 
     def usage(self, output_tokens: int) -> Usage:
         return pricing.charge(Tokens(self.input_tokens, 0, 0, output_tokens), self.rates, estimated=True)
 
     def assess(self, entries: Sequence[Entry]) -> Grant:
-        asked = self.output_limit
-        elastic = [entry for entry in entries if entry[0].is_budget and entry[0].meter != meters.TURNS]
-        wanted = asked or (UNLIMITED_OUTPUT if elastic else DEFAULT_OUTPUT_HOLD)
-        usage = self.usage(wanted * self.choices)
+        usage = self.full_hold
         amounts = self.amounts(entries, usage)
-        # Nearly every call fits twice over, and needs no more thought.
-        if self.rates and all(
-            2 * amount <= ledger.free for (_, ledger), amount in zip(entries, amounts, strict=True)
-        ):
-            return Grant(amounts, [], usage)
+        for number, (_, ledger) in enumerate(entries):
+            if 2 * amounts[number] > ledger.free or usage.unpriced:
+                return self._assess_closely(entries, amounts)
+        # Nearly every call fits twice over.
+        return Grant(amounts, (), usage)
 
+    def _assess_closely(self, entries: Sequence[Entry], amounts: list[int]) -> Grant:
+        asked, usage = self.output_limit, self.full_hold
+        wanted = usage.output_tokens // self.choices
+        elastic = [entry for entry in entries if entry[0].pays_for_output]
         shortfalls, lowered = [], None
         for account, ledger in elastic:
             limit = self._limit_on(account, ledger, wanted)

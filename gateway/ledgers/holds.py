@@ -4,7 +4,6 @@ from gateway.journal.attempts import Intent
 from gateway.journal.batch import Placed
 from gateway.journal.entries import RaiseHold
 from gateway.journal.writer import Writer
-from gateway.ledgers import meters
 from gateway.refusals import Refusal
 from tenants.snapshot import EvidenceKeys
 
@@ -21,8 +20,7 @@ class Hold:
         """Whether an enforced budget counts on the output staying within it."""
         demand = self._intent.demand
         return demand is not None and any(
-            account.is_budget and account.policy.enforces and account.meter != meters.TURNS
-            for account in demand.accounts
+            account.pays_for_output and account.policy.enforces for account in demand.accounts
         )
 
     async def extend(self, seen: int) -> None:

@@ -74,10 +74,15 @@ class ModelAttempt:
 
     def intent(self, call_id: str, number: int, accounts: Sequence[Account]) -> Intent:
         parsed, request = self._parsed, self._parsed.request
-        hold = estimates.hold(request)
+        demand = None
         if accounts:
-            hold = Tokens(estimates.budgeted_input(request, parsed.body), 0, 0, hold.output)
-        rates = self._hold_rates(hold)
+            size = estimates.budgeted_input(request, parsed.body)
+            rates = self._hold_rates(Tokens(size))
+            demand = ModelDemand(accounts, size, request.output_limit, request.choices, rates, number > 1)
+            hold = demand.full_hold
+        else:
+            tokens = estimates.hold(request)
+            hold = pricing.charge(tokens, self._hold_rates(tokens), estimated=True)
         self._started = CallStarted(
             *UNLINKED,
             call=call_id,
@@ -91,17 +96,14 @@ class ModelAttempt:
             route=self._route.name,
             backend=self._backend.name,
             upstream_model=redact_name(parsed.scanner, self._model),
-            hold=pricing.charge(hold, rates, estimated=True),
+            hold=hold,
             sent="",
             token=self._caller.token,
         )
-        intent = Intent(self._started, parsed.messages, parsed.other_pieces, self._prepare_body(None))
-        if accounts:
-            intent.limit_output = self._prepare_body
-            intent.demand = ModelDemand(
-                accounts, hold.input, request.output_limit, request.choices, rates, is_fallback=number > 1
-            )
-        return intent
+        sent = self._prepare_body(None)
+        return Intent(
+            self._started, parsed.messages, parsed.other_pieces, sent, (), demand, self._prepare_body
+        )
 
     async def forward(self, hold: Hold) -> Ending:
         self._hold = hold

@@ -18,7 +18,7 @@ HIDDEN_TOKENS_PER_SECOND = 50
 UNSEEN_TOKENS, UNSEEN_SECONDS = 16, 0.25
 _WORD_BYTES = f"{ascii_lowercase} ".encode()
 _NON_ASCII_BYTES = bytes(range(128, 256))
-_SAMPLE_BYTES = 4096
+_SAMPLE_BYTES = 512
 
 
 def input_tokens(text_bytes: int, attachments: int) -> int:

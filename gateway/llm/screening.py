@@ -11,9 +11,12 @@ from gateway.llm.codec import Dialect
 from gateway.llm.view import Request
 from gateway.policy.findings import Findings
 from gateway.policy.guardrails import Guardrails, Inspection, Sighting, guardrails_of, report
+from gateway.policy.json_text import encode_json
 from gateway.recent import Recent
 
 _SEALED = seal.PREFIX.encode()
+# One pass over a small request costs less than looking up each of its parts.
+_SCANNED_WHOLE_BYTES = 8 * 1024
 
 
 class _Screened(NamedTuple):
@@ -35,6 +38,10 @@ def screen_request(
     guardrails = guardrails_of(caller)
     if guardrails is None:
         return body, request, []
+    if len(body) <= _SCANNED_WHOLE_BYTES:
+        whole = encode_json([request.messages, request.parameters, request.tools])
+        if _SEALED not in whole and not guardrails.suspects(whole):
+            return body, request, []
     sightings: dict[Sighting, str | None] = {}
     messages: dict[int, Any] = {}
     fields: dict[str, Any] = {}

@@ -64,7 +64,9 @@ class Finder:
                 document = document.decode("unicode_escape").encode("latin-1")
             except UnicodeError:
                 return True
-        return any(map(self._may_match, Readings(document).layers))
+            if b"\\" in document:
+                return any(map(self._may_match, Readings(document).layers))
+        return self._may_match(document)
 
     def find(self, text: bytes, field: str = "", start: int = 0) -> list[Hit]:
         label = f'{field}: "'.encode(errors="replace") if field else b""
@@ -87,7 +89,10 @@ class Finder:
         return _real([hit for hit in hits if hit.match.outer_start < settled]), settled
 
     def _may_match(self, text: bytes) -> bool:
-        return any(regex.search(text) for regex in self._hints)
+        for regex in self._hints:  # noqa: SIM110 (every call passes here, and a generator costs more)
+            if regex.search(text):
+                return True
+        return False
 
     def _hits(self, readings: Readings, start: int, label: bytes) -> list[Hit]:
         hits: list[Hit] = []
