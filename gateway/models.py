@@ -221,13 +221,16 @@ class Ledger(TenantScoped):
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
     policy = models.ForeignKey(Policy, models.PROTECT, related_name="+", db_constraint=False)
     meter = models.TextField()
-    holder = models.TextField(help_text="A subject or a session's name appears as a keyed digest.")
+    holder = models.TextField(help_text="A subject appears as its pseudonym.")
     period = models.TextField(blank=True, help_text="When the period began. Empty if there is none.")
     spent = models.BigIntegerField()
     held = models.BigIntegerField(help_text="Set aside for running calls.")
     cap = models.BigIntegerField(help_text="As it stood for the last call.")
     recent = models.BinaryField(help_text="For a rate: what was spent when, within its window.")
-    pending_alerts = models.BinaryField(help_text="The percentages of this cap that are yet to be reached.")
+    alert_at = models.BinaryField(help_text="The percentages of the cap that raise an alert, a byte each.")
+
+    class Meta:
+        indexes = [models.Index(fields=["tenant", "name"], name="ledger_by_tenant")]
 
     def __str__(self) -> str:
         return self.name

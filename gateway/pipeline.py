@@ -22,7 +22,6 @@ from gateway.journal.errors import JournalError, Quarantined, Stale, Unavailable
 from gateway.journal.ids import new_id
 from gateway.ledgers.accounts import Account, accounts_of
 from gateway.ledgers.holds import Hold
-from gateway.ledgers.lines import Lines
 from gateway.policy.findings import Findings
 from gateway.policy.guardrails import storage_scanner
 from gateway.receipts.events import UNLINKED, CallFinished, CallRefused, Failure, Outcome
@@ -32,7 +31,6 @@ from gateway.worker import Worker
 logger = logging.getLogger(__name__)
 
 MAX_DECISIONS = 20
-_lines = Lines()
 
 # A check that waits, such as a person's approval. It refuses by raising a Refusal.
 Gate = Callable[[], Awaitable[None]]
@@ -145,7 +143,7 @@ async def _begin(
 ) -> tuple[Begin, Placed]:
     begin = Begin(caller.snapshot.keys, caller.principal, name, first, caller.revocable, ends_session)
     try:
-        placed = await _lines.admit(worker.writer, begin, exchange)
+        placed = await worker.lines.admit(begin, exchange)
     except Quarantined as error:
         announce_session(exchange, error.session_id, name)
         raise

@@ -42,7 +42,6 @@ class Code(StrEnum):
     UPSTREAM_REPLY_TOO_LARGE = "upstream_reply_too_large", 502
     JOURNAL_UNAVAILABLE = "journal_unavailable", 503
     DECISION_POINT_UNAVAILABLE = "decision_point_unavailable", 503
-    ISSUER_UNAVAILABLE = "issuer_unavailable", 503
     OVERLOADED = "overloaded", 503
     DRAINING = "draining", 503
     UPSTREAM_TIMEOUT = "upstream_timeout", 504

@@ -9,6 +9,7 @@ from gateway.identity.snapshots import Snapshots
 from gateway.identity.watch import Watch
 from gateway.journal.leases import LeaseKeeper
 from gateway.journal.writer import Writer
+from gateway.ledgers.lines import Lines
 from tenants.snapshot import Backend
 
 
@@ -16,6 +17,7 @@ class Worker:
     def __init__(self) -> None:
         self.lease = LeaseKeeper()
         self.writer = Writer(self.lease.id)
+        self.lines = Lines(self.writer)
         self.snapshots = Snapshots()
         self.watch = Watch(self.snapshots)
         self.draining = False

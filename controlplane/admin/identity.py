@@ -110,6 +110,3 @@ class RevocationAdmin(ConfigAdmin):
     def save(self, edit: Edit, form: Form, formsets: list[Any]) -> Revocation:
         draft: Revocation = form.instance
         return revoke(edit, reason=draft.reason, **{draft.kind: draft.target})
-
-
-ADMINS: dict[Any, Any] = {Issuer: IssuerAdmin, Revocation: RevocationAdmin}

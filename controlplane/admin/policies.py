@@ -9,9 +9,7 @@ from django.utils.html import escape
 from django.utils.text import Truncator
 
 from controlplane.admin.base import ConfigAdmin, Form
-from controlplane.admin.ledgers import AlertAdmin, LedgerAdmin
 from controlplane.admin.spec_fields import Lines, form_fields
-from gateway.models import Alert, Ledger
 from tenants.actions.editing import Edit, refuse_if_taken
 from tenants.actions.policies import retire_policy, save_policy
 from tenants.models import Policy
@@ -103,6 +101,3 @@ def _by_form_field(error: InvalidSpec) -> ValidationError:
             f"At {where}: {mistake.message}" if where else mistake.message
         )
     return ValidationError(errors)
-
-
-ADMINS: dict[Any, Any] = {Policy: PolicyAdmin, Ledger: LedgerAdmin, Alert: AlertAdmin}

@@ -8,8 +8,19 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from unfold.sites import UnfoldAdminSite
 
-from controlplane.admin import agents, backends, evidence, identity, keys, people, policies, routes, tenants
-from gateway.models import Receipt, Session
+from controlplane.admin import (
+    agents,
+    backends,
+    evidence,
+    identity,
+    keys,
+    ledgers,
+    people,
+    policies,
+    routes,
+    tenants,
+)
+from gateway.models import Alert, Ledger, Receipt, Session
 from tenants import models
 
 
@@ -47,5 +58,8 @@ site.register(models.AddressAllowance, tenants.AllowanceAdmin)
 site.register(models.Change, tenants.ChangeAdmin)
 site.register(Session, evidence.SessionAdmin)
 site.register(Receipt, evidence.ReceiptAdmin)
-for model, admin in (identity.ADMINS | policies.ADMINS).items():
-    site.register(model, admin)
+site.register(models.Issuer, identity.IssuerAdmin)
+site.register(models.Revocation, identity.RevocationAdmin)
+site.register(models.Policy, policies.PolicyAdmin)
+site.register(Ledger, ledgers.LedgerAdmin)
+site.register(Alert, ledgers.AlertAdmin)

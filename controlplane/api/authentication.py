@@ -4,7 +4,7 @@ from rest_framework.authentication import BaseAuthentication, get_authorization_
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
-from tenants.keys import AGENT_KEY_PREFIX, key_hash
+from tenants.keys import AGENT_KEY_PREFIX
 from tenants.models import RestKey
 
 
@@ -18,13 +18,7 @@ class RestKeyAuthentication(BaseAuthentication):
             raise AuthenticationFailed(
                 "This is an agent key. `countersign key create --tenant T --role ROLE` makes a REST key."
             )
-        key = (
-            RestKey.unscoped.filter(hash=key_hash(secret), retired_at=None)
-            # A key never outranks its creator, and a deactivated person may do nothing.
-            .exclude(created_by__is_active=False)
-            .select_related("tenant")
-            .first()
-        )
+        key = RestKey.find(secret)
         if key is None:
             raise AuthenticationFailed("This REST key is unknown or revoked.")
         return None, key

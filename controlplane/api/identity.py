@@ -121,6 +121,3 @@ class Revocations(ConfigViewSet):
 
     def add(self, edit: Edit, values: Mapping[str, Any]) -> Mapping[str, Any]:
         return describe(revoke(edit, **values))
-
-
-VIEWSETS: dict[str, Any] = {"issuers": Issuers, "revocations": Revocations}

@@ -12,7 +12,6 @@ from rest_framework.response import Response
 from controlplane.api import spec_schemas  # noqa: F401 (drf-spectacular finds its extensions once imported)
 from controlplane.api.base import NamedViewSet
 from controlplane.api.fields import OneOf, Text, exact_numbers
-from controlplane.api.ledgers import Alerts, Ledgers
 from tenants.actions.editing import Edit, editing
 from tenants.actions.policies import (
     MAX_AGENT_PATTERNS,
@@ -74,6 +73,3 @@ class Policies(NamedViewSet):
         fields = self.body()
         with editing(self.actor, self.tenant) as edit:
             return Response(self.get_serializer(add_top_up(edit, self.get_object(), fields)).data, status=201)
-
-
-VIEWSETS: dict[str, Any] = {"policies": Policies, "ledgers": Ledgers, "alerts": Alerts}

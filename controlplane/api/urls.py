@@ -3,7 +3,7 @@ from drf_spectacular.renderers import OpenApiJsonRenderer, OpenApiJsonRenderer2,
 from drf_spectacular.views import SpectacularAPIView
 from rest_framework.routers import SimpleRouter
 
-from controlplane.api import changes, config, errors, evidence, identity, keys, policies
+from controlplane.api import changes, config, errors, evidence, identity, keys, ledgers, policies
 
 router = SimpleRouter(use_regex_path=False)
 for prefix, viewset in {
@@ -14,8 +14,11 @@ for prefix, viewset in {
     "agent-keys": keys.AgentKeys,
     "rest-keys": keys.RestKeys,
     "signing-keys": keys.SigningKeys,
-    **identity.VIEWSETS,
-    **policies.VIEWSETS,
+    "issuers": identity.Issuers,
+    "revocations": identity.Revocations,
+    "policies": policies.Policies,
+    "ledgers": ledgers.Ledgers,
+    "alerts": ledgers.Alerts,
     "changes": changes.Changes,
     "sessions": evidence.Sessions,
     "receipts": evidence.Receipts,

@@ -33,11 +33,15 @@ def plain_piece(value: Any) -> Piece:
     return Piece(data, fingerprint(data))
 
 
+def plain_pieces(values: Sequence[Any]) -> list[Piece]:
+    return list(map(plain_piece, values))
+
+
 def redacted_pieces(
     values: Sequence[Any], scanner: CredentialScanner, memory_scope: bytes = b""
 ) -> list[Piece]:
     """One piece for each value. Within a `memory_scope`, a piece is scanned only once."""
-    pieces = list(map(plain_piece, values))
+    pieces = plain_pieces(values)
     unscanned: Sequence[int] = range(len(pieces))
     if memory_scope:
         known = [_scanned.get(memory_scope + piece.fingerprint) for piece in pieces]

@@ -31,7 +31,7 @@ class Ledger(msgspec.Struct, gc=False):
     held: int = 0
     cap: int = 0
     recent: bytes = b""
-    pending_alerts: bytes = b""
+    alert_at: bytes = b""
     # Not stored.
     window: Window | None = None
     has_refused: bool = False
@@ -112,7 +112,7 @@ class Book:
             ledger = Ledger(name, tenant_id, account.policy.id, account.meter, account.holder, period)
             if name:
                 self._ledgers[name] = self._with_window(ledger)
-        ledger.cap, ledger.pending_alerts = account.cap_at(self.now), account.alert_at
+        ledger.cap, ledger.alert_at = account.cap_at(self.now), account.alert_at
         return ledger
 
     def named(self, name: str) -> Ledger | None:
@@ -173,8 +173,8 @@ class Book:
 
 def _thresholds_reached(ledger: Ledger, stored: Row | None) -> list[int]:
     """Holds keep spending just under a cap, so a refusal also counts as reaching 100%."""
-    reached = [percent for percent in ledger.pending_alerts if ledger.spent * 100 >= percent * ledger.cap]
+    reached = [percent for percent in ledger.alert_at if ledger.spent * 100 >= percent * ledger.cap]
     if reached and stored and (before := Ledger(*stored)).cap == ledger.cap:
-        known = [percent for percent in before.pending_alerts if before.spent * 100 >= percent * before.cap]
+        known = [percent for percent in before.alert_at if before.spent * 100 >= percent * before.cap]
         reached = [percent for percent in reached if percent not in known]
-    return [*reached, 100] if ledger.has_refused and 100 in ledger.pending_alerts else reached
+    return [*reached, 100] if ledger.has_refused and 100 in ledger.alert_at else reached

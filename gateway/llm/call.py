@@ -1,6 +1,7 @@
 """A model call, as the pipeline runs it."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,15 +9,14 @@ from msgspec.structs import replace
 from gateway.http import body as bodies
 from gateway.http.exchange import Exchange
 from gateway.identity.callers import Caller
-from gateway.journal.content import Piece, redacted_piece, redacted_pieces
+from gateway.journal.content import Piece, plain_pieces, redacted_piece, redacted_pieces
 from gateway.llm.attempt import ModelAttempt, Parsed
 from gateway.llm.codec import Dialect
-from gateway.llm.screening import screen_request
+from gateway.llm.screening import is_plainly_clean, screen_request
 from gateway.llm.view import Request
 from gateway.pipeline import Decision
 from gateway.policy.authzen import model_gates
 from gateway.policy.decide import allowed_targets, choose_route
-from gateway.policy.detectors import CredentialScanner
 from gateway.policy.findings import Findings
 from gateway.policy.guardrails import guardrails_of, storage_scanner
 from gateway.policy.loops import judge_loops
@@ -64,12 +64,16 @@ class ModelCall:
         body, document, changes = bodies.decode_json(body, encoding)
         request = self._dialect.read_request(document, len(body))
         self.model, self._session, self._as_sent = request.model, session, (body, request)
+        guardrails, scanner = guardrails_of(caller), storage_scanner(caller)
+        if guardrails and is_plainly_clean(guardrails, body, request):
+            return Parsed(
+                self._dialect, body, changes, request, *_pieces(request, session, plain_pieces), scanner
+            )
         body, request, masks = screen_request(caller, self._dialect, body, request, self.findings)
-        changes += masks
-        scanner = storage_scanner(caller)
         # Only a named session resends its history.
         scope = b"%d %d " % (caller.principal.agent_id, caller.snapshot.version) if session else b""
-        return Parsed(self._dialect, body, changes, request, *_pieces(request, scanner, scope), scanner)
+        pieces = _pieces(request, session, lambda values: redacted_pieces(values, scanner, scope))
+        return Parsed(self._dialect, body, changes + masks, request, *pieces, scanner)
 
 
 def _with_note(parsed: Parsed, note: str) -> Parsed:
@@ -80,14 +84,14 @@ def _with_note(parsed: Parsed, note: str) -> Parsed:
 
 
 def _pieces(
-    request: Request, scanner: CredentialScanner, scope: bytes
+    request: Request, session: str | None, make_pieces: Callable[[list[Any]], list[Piece]]
 ) -> tuple[list[Piece], dict[str, Piece]]:
     """The request's messages, and its other parts by role."""
     messages = request.messages
     others: dict[str, Any] = {"parameters": request.parameters}
     if request.tools is not None:
         others["tools"] = request.tools
-    if not scope and len(messages) > ONE_SHOT_MESSAGES_APART:
+    if not session and len(messages) > ONE_SHOT_MESSAGES_APART:
         others["history"], messages = messages[:-ONE_SHOT_MESSAGES_APART], messages[-ONE_SHOT_MESSAGES_APART:]
-    pieces = redacted_pieces([*others.values(), *messages], scanner, scope)
+    pieces = make_pieces([*others.values(), *messages])
     return pieces[len(others) :], dict(zip(others, pieces, strict=False))

@@ -31,6 +31,14 @@ _CLEAN = _Screened()
 _screened: Recent[tuple[object, str, bytes], _Screened] = Recent()
 
 
+def is_plainly_clean(guardrails: Guardrails, body: bytes, request: Request) -> bool:
+    """True for a small request in which neither a guardrail nor redaction can find anything."""
+    if len(body) > _SCANNED_WHOLE_BYTES:
+        return False
+    whole = encode_json([request.messages, request.parameters, request.tools])
+    return _SEALED not in whole and not guardrails.suspects_anything(whole)
+
+
 def screen_request(
     caller: Caller, dialect: Dialect, body: bytes, request: Request, findings: Findings
 ) -> tuple[bytes, Request, list[str]]:
@@ -38,10 +46,6 @@ def screen_request(
     guardrails = guardrails_of(caller)
     if guardrails is None:
         return body, request, []
-    if len(body) <= _SCANNED_WHOLE_BYTES:
-        whole = encode_json([request.messages, request.parameters, request.tools])
-        if _SEALED not in whole and not guardrails.suspects(whole):
-            return body, request, []
     sightings: dict[Sighting, str | None] = {}
     messages: dict[int, Any] = {}
     fields: dict[str, Any] = {}

@@ -56,6 +56,11 @@ class Guardrails:
         self.enforced = self._screens([policy for policy in policies if policy.enforces])
         self.observed = self._screens([policy for policy in policies if not policy.enforces])
         self.suspects = self._finder(self._in_use(policies)).suspects
+        always = [*known_secret_detectors(backend_keys), BUILT_IN["credentials"]]
+        # Also what is redacted from stored copies.
+        self.suspects_anything = self._finder(
+            tuple(dict.fromkeys([*always, *self._in_use(policies)]))
+        ).suspects
         # Stands for these guardrails in a memory that outlives them.
         self.token = object()
 

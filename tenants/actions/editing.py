@@ -6,6 +6,7 @@
 Actions raise Django's ValidationError, keyed by field, or PermissionDenied. Either undoes the whole edit.
 """
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -37,7 +38,7 @@ class Edit:
         self, kind: str, name: str, before: Description, after: Description, *, secret_changed: bool = False
     ) -> None:
         """Note a change. Saving what was already there is no change, and raises no version."""
-        if before != after or secret_changed:
+        if secret_changed or before != after or as_json(before) != as_json(after):
             self.changes.append(
                 Change(
                     tenant=self.tenant,
@@ -104,6 +105,11 @@ def append_revocation(tenant: Tenant, by: str, kind: str, target: str, **details
     validate(revocation)
     revocation.save()
     return revocation
+
+
+def as_json(value: object) -> str:
+    """For comparing. Python takes 1 for true, but between two JSON Schemas that is a change."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
 
 
 def validate(target: models.Model) -> None:

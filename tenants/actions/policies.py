@@ -1,6 +1,5 @@
 """Policies: the limits and rules that bind a tenant's agents."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,7 +8,7 @@ from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.utils import timezone
 
 from tenants.actions.backends import find_backend
-from tenants.actions.editing import Edit, suggestion, validate
+from tenants.actions.editing import Edit, as_json, suggestion, validate
 from tenants.models import BackendKind, Policy
 from tenants.policies.base import Spec
 from tenants.policies.kinds import KINDS, read_spec, spec_fields
@@ -66,11 +65,11 @@ class PolicyBatch:
         if mode not in Policy.Mode.values:
             raise ValidationError({"mode": f"This is not a choice. {suggestion(mode, Policy.Mode.values)}"})
         wanted = (mode, _agent_patterns(agents), spec_fields(spec))
-        if policy.pk and _as_json((policy.mode, policy.agents, policy.spec)) == _as_json(wanted):
+        if policy.pk and as_json((policy.mode, policy.agents, policy.spec)) == as_json(wanted):
             return policy
         if isinstance(spec, Authzen):
             _check_decision_point(self._edit, spec.backend)
-        before = _Description(policy.describe()) if policy.pk else None
+        before = policy.describe() if policy.pk else None
         policy.mode, policy.agents, policy.spec = wanted
         validate(policy)
         policy.save()
@@ -82,7 +81,7 @@ class PolicyBatch:
         """Call it last, since a later policy may shrink and make room for an earlier one."""
         if len(self._policies) > MAX_POLICIES:
             raise ValidationError({NON_FIELD_ERRORS: TOO_MANY})
-        size = sum(len(_as_json((policy.agents, policy.spec))) for policy in self._policies.values())
+        size = sum(len(as_json((policy.agents, policy.spec))) for policy in self._policies.values())
         if size > MAX_TOTAL_MEBIBYTES * 1024 * 1024:
             message = f"A tenant's policies may take at most {MAX_TOTAL_MEBIBYTES} MiB together, as JSON."
             raise ValidationError({NON_FIELD_ERRORS: message})
@@ -129,17 +128,6 @@ def refuse_other_kind(policy: Policy, kind: str) -> None:
                 "Use another name, or remove that policy first."
             }
         )
-
-
-class _Description(dict[str, Any]):
-    """Python takes 1 for true and 0 for false. Between two JSON Schemas, that is a change."""
-
-    def __ne__(self, other: object) -> bool:
-        return _as_json(self) != _as_json(other)
-
-
-def _as_json(value: object) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"))
 
 
 def _agent_patterns(agents: Iterable[str]) -> list[str]:
