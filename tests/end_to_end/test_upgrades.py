@@ -15,7 +15,9 @@ RELEASES = sorted(Path(__file__).with_name("releases").iterdir())
 def test_a_released_install_opens_whole_and_goes_on_under_a_budget(tmp_path, provider, release):
     secrets = json.loads((release / "secrets.json").read_text())
     kept = Evidence((release / "bundle.json").read_bytes(), (release / "keys.json").read_bytes())
-    with Install(tmp_path, COUNTERSIGN_MASTER_KEY=secrets["master_key"]) as install:
+    # Its open session has been idle since the release.
+    settings = {"COUNTERSIGN_MASTER_KEY": secrets["master_key"], "COUNTERSIGN_IDLE_SECONDS": "1000000000"}
+    with Install(tmp_path, **settings) as install:
         (tmp_path / "data").mkdir(0o700)
         with closing(install.connect()) as database:
             database.executescript((release / "database.sql").read_text())
