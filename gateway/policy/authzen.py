@@ -14,9 +14,11 @@ from gateway.journal.errors import Stale
 from gateway.journal.ids import new_id
 from gateway.llm.view import Request
 from gateway.pipeline import Gate
+from gateway.policy.decide import judge_other_models
 from gateway.policy.findings import Findings
 from gateway.policy.guardrails import storage_scanner
 from gateway.policy.names import observers_first, shown_name
+from gateway.policy.other_models import other_models
 from gateway.refusals import Code
 from gateway.worker import Worker
 from tenants.models import BackendKind
@@ -43,17 +45,32 @@ def model_gates(
     targets: Sequence[Target],
     findings: Findings,
 ) -> list[Gate]:
+    judge_other_models(caller, request, findings)
     if not (policies := caller.rules.compiled(_for_models)):
         return []
-    name = shown_name(caller, request.model)
-    properties = {
-        "targets": [{"backend": target.backend.name, "model": target.model or name} for target in targets],
-        "stream": request.stream,
-        "estimated_input_tokens": request.estimated_input_tokens,
-        "output_limit": request.output_limit,
-    }
-    resource = _Resource("model", name, lambda _: properties)
-    return [partial(_gate, worker, caller, session, policy, resource, findings) for policy in policies]
+
+    def resource(model: str, upstream: list[str | None]) -> _Resource:
+        name = shown_name(caller, model)
+        properties = {
+            "targets": [
+                {"backend": target.backend.name, "model": renamed or name}
+                for target, renamed in zip(targets, upstream, strict=True)
+            ],
+            "stream": request.stream,
+            "estimated_input_tokens": request.estimated_input_tokens,
+            "output_limit": request.output_limit,
+        }
+        return _Resource("model", name, lambda _: properties)
+
+    resources = [
+        resource(request.model, [target.model for target in targets]),
+        *(resource(other, [None] * len(targets)) for other in other_models(request)),
+    ]
+    return [
+        partial(_gate, worker, caller, session, policy, each, findings)
+        for policy in policies
+        for each in resources
+    ]
 
 
 def tool_gates(

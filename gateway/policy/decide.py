@@ -7,6 +7,7 @@ from gateway.identity.callers import Caller
 from gateway.llm.view import Request
 from gateway.policy.findings import Findings
 from gateway.policy.names import REMEMBERED_NAMES, NameLists, observers_first, shown_name
+from gateway.policy.other_models import other_models
 from gateway.receipts.events import Action
 from gateway.refusals import Code, Refusal
 from tenants.keys import Scope
@@ -44,6 +45,19 @@ def allowed_targets(caller: Caller, model: str, route: Route, findings: Findings
         elif findings.note(policy, Action.CORRECTED, f'skips the targets of "{shown}" that it denies.'):
             targets = left
     return targets
+
+
+def judge_other_models(caller: Caller, request: Request, findings: Findings) -> None:
+    """Holds a request's own fallbacks to the `models` policies. Raises a Refusal."""
+    if (rules := caller.rules.compiled(_model_rules)) is None:
+        return
+    for name in other_models(request):
+        for objection in rules.objections(name, ()):
+            findings.refuse(
+                objection.policy,
+                f'does not allow the model "{shown_name(caller, name)}", which the request names as an '
+                "alternative. Leave it out.",
+            )
 
 
 def may_use(caller: Caller, model: str, route: Route) -> bool:

@@ -111,6 +111,42 @@ def test_a_models_policy_that_observes_changes_nothing(agent, under, provider):
     assert len(sdk(agent).models.list().data) == 3
 
 
+@pytest.mark.parametrize("lists", [{"deny": ["big-1"]}, {"allow": ["m", "small-*1"]}])
+def test_no_field_of_the_request_reaches_a_model_that_is_not_allowed(agent, under, provider, lists):
+    def naming(model):
+        return [
+            {"models": ["m", model]},
+            {"fallbacks": [model]},
+            {"fallbacks": [{"model": model, "messages": user("Hi")}]},
+            {"fallbacks": [{"model": "m", "fallbacks": [model]}]},
+            {"context_window_fallbacks": [{"m": [model]}]},
+            {"providerOptions": {"gateway": {"models": [model]}}},
+            {"user_config": {"model_list": [{"model_name": "x", "litellm_params": {"model": model}}]}},
+            {"extra_body": {"model": model}},
+            {"Model": model},
+            {"model": f"small-1, {model}"},
+        ]
+
+    under("models", **lists)
+    for fields in naming("big-1"):
+        reply = agent.chat(**fields)
+        assert (reply.status_code, 'the model \\"big-1\\"' in reply.text) == (403, True), fields
+    assert agent.chat(models=[f"small-{n}1" for n in range(33)]).status_code == 400
+    assert provider.received == []
+    for fields in [*naming("small-1"), {"metadata": {"model": "big-1"}}]:
+        agent.chat(**fields).raise_for_status()
+        assert fields.items() <= provider.received[-1].json.items()
+
+
+def test_a_requests_fallbacks_are_observed_and_put_to_a_decision_point(agent, under, point):
+    under("models", deny=["big-*"], mode="observe")
+    assert actions(agent, agent.chat(models=["big-1"])) == [("models", "would_have_refused")]
+    under("authzen", "central", backend="point")
+    point.will(ALLOW, DENY)
+    assert agent.chat(models=["m", "big-1"]).status_code == 403
+    assert [asked.json["resource"]["id"] for asked in point.received] == ["m", "big-1"]
+
+
 def test_tools_arguments_and_missions_judge_a_check(agent, under):
     under("tools", "no-shell", deny=["shell"])
     under("arguments", "small", tools=["refund"], schema={"properties": {"usd": {"maximum": 50}}})
