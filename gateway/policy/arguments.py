@@ -3,33 +3,68 @@
 import json
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from jsonschema_rs import ValidationError
 
-from tenants.policies.schemas import compile_schema
+from tenants.policies.schemas import Weight, compile_schema, weigh
 
 _ARGUMENT_NAME = re.compile(r"[A-Za-z_$][\w$-]{0,63}", re.ASCII)
 _MAX_SHOWN_STEPS = 8
+# A step takes up to about 20 ns, and nothing else runs in the worker meanwhile.
+MAX_STEPS = 10_000_000
+# Finding the first fault can collect all the others, at microseconds each.
+_MAX_EXPLAINED_STEPS = 20_000
+_MAX_MEASURED_APART = 100
 
 
-def is_json_object(arguments: Any) -> bool:
+class Size(NamedTuple):
+    values: int
+    characters: int
+
+
+def measure(arguments: Any) -> dict[str | None, Size] | None:
+    """Upper bounds for each argument, or under None for a great many. None if they are no JSON object."""
     if not isinstance(arguments, dict):
-        return False
+        return None
     try:
-        # An infinity, which 1e999 parses to, would pass every bound. Half a surrogate pair is no text.
-        json.dumps(arguments, allow_nan=False, ensure_ascii=False).encode()
+        if len(arguments) > _MAX_MEASURED_APART:
+            return {None: _size(arguments)}
+        return {name: _size({name: value}) for name, value in arguments.items()}
     except (ValueError, RecursionError):
-        return False
-    return True
+        return None
+
+
+def _size(value: Any) -> Size:
+    # An infinity, which 1e999 parses to, would pass every bound. Half a surrogate pair is no text.
+    text = json.dumps(value, allow_nan=False, ensure_ascii=False)
+    return Size(sum(map(text.encode().count, b",[{")) + len(text) // 1000, len(text))
 
 
 class ArgumentSchema:
     def __init__(self, schema: dict[str, Any]) -> None:
         self._validator = compile_schema(schema)
+        self._common, named = weigh(schema)
+        self._named: dict[str | None, Weight] = {
+            None: Weight(*map(sum, zip((0, 0), *named.values(), strict=True)))
+        }
+        self._named.update(named.items())
 
-    def fault(self, arguments: dict[str, Any], redact: Callable[[str], str]) -> str | None:
+    def steps(self, sizes: dict[str | None, Size]) -> tuple[int, int]:
+        """The most that a check takes over their values, and over their characters."""
+        over_values = over_characters = 0
+        for name, size in sizes.items():
+            for weight in (self._common, self._named.get(name, Weight(0, 0))):
+                over_values += weight.per_value * size.values
+                over_characters += weight.per_character * size.characters
+        return over_values, over_characters
+
+    def fault(
+        self, arguments: dict[str, Any], sizes: dict[str | None, Size], redact: Callable[[str], str]
+    ) -> str | None:
         """The first thing that is wrong with them, as a clause."""
+        if self.steps(sizes)[0] > _MAX_EXPLAINED_STEPS:
+            return None if self._validator.is_valid(arguments) else "its arguments do not fit the schema"
         try:
             self._validator.validate(arguments)
         except ValidationError as error:

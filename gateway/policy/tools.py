@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from gateway.identity.callers import Caller
-from gateway.policy.arguments import ArgumentSchema, is_json_object
+from gateway.policy.arguments import MAX_STEPS, ArgumentSchema, measure
 from gateway.policy.findings import Findings
 from gateway.policy.names import MAX_NAME, REMEMBERED_NAMES, NameLists, shown_name
 from tenants.patterns import Names
@@ -117,9 +117,18 @@ def _argument_objections(
     # Some models call a tool that takes no arguments with no text at all.
     if arguments is None or arguments == "":
         arguments = {}
-    is_object, redact = is_json_object(arguments), partial(shown_name, caller)
-    return [
-        (policy, f'this call to "{{tool}}": {fault}. Correct the arguments, or do without the call.')
-        for policy, schema in schemas
-        if (fault := schema.fault(arguments, redact) if is_object else "its arguments are not a JSON object")
-    ]
+    sizes, objections = measure(arguments), list[_Objection]()
+    # Counted by mode, so that a policy that only observes cannot cause a refusal.
+    steps = {True: 0, False: 0}
+    for policy, schema in schemas:
+        fault: str | None = "its arguments are not a JSON object"
+        if sizes is not None:
+            steps[policy.enforces] += sum(schema.steps(sizes))
+            if steps[policy.enforces] > MAX_STEPS:
+                fault = "its arguments are too large to check against the schema"
+            else:
+                fault = schema.fault(arguments, sizes, partial(shown_name, caller))
+        if fault:
+            why = f'this call to "{{tool}}": {fault}. Correct the arguments, or do without the call.'
+            objections.append((policy, why))
+    return objections

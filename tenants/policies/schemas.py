@@ -1,8 +1,9 @@
 """Compiles a tenant's JSON Schema so that it reads nothing from outside, and checks in linear time."""
 
 import json
+import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import jsonschema_rs
@@ -17,6 +18,29 @@ MAX_SCHEMA_PATTERNS = 50
 _LINEAR_PATTERNS = jsonschema_rs.RegexOptions(size_limit=2 * 1024**2)
 # These change where a reference leads.
 _UNSUPPORTED = ("$id", "$dynamicRef", "$recursiveRef")
+# These check everything beside them a second time.
+_REPEATING = {"unevaluatedProperties", "unevaluatedItems"}
+_PATTERN_TOKEN = re.compile(r"\{([\d\s,]{1,20})\}|\[(?:\\.|[^\]\\]){1,200}\]|\\.|.", re.DOTALL)
+
+
+class Weight(NamedTuple):
+    """The most steps that part of a schema takes."""
+
+    per_value: int
+    per_character: int
+
+
+def weigh(schema: dict[str, Any]) -> tuple[Weight, dict[str, Weight]]:
+    """What may apply to every argument, and what applies to each named one alone."""
+
+    def weight(part: Any) -> Weight:
+        expansion = _Expansion(schema)
+        expansion.visit(part, ())
+        return Weight(expansion.values, expansion.positions)
+
+    apart = ("properties", "$defs", "definitions")
+    common = weight({keyword: value for keyword, value in schema.items() if keyword not in apart})
+    return common, {name: weight(part) for name, part in schema.get("properties", {}).items()}
 
 
 def compile_schema(schema: dict[str, Any]) -> jsonschema_rs.Validator:
@@ -55,12 +79,12 @@ class _Expansion:
 
     def __init__(self, root: dict[str, Any]) -> None:
         self._root = root
-        self._values = 0
+        self.values = self.positions = 0
         self._patterns: set[str] = set()
 
     def visit(self, value: Any, ancestors: tuple[int, ...]) -> None:
-        self._values += 1
-        if self._values > MAX_SCHEMA_VALUES:
+        self.values += 1
+        if self.values > MAX_SCHEMA_VALUES:
             raise ValueError(f"the schema has over {MAX_SCHEMA_VALUES:,} values, with its $refs written out")
         if not isinstance(value, dict | list):
             return
@@ -75,14 +99,17 @@ class _Expansion:
         for keyword in _UNSUPPORTED:
             if isinstance(value.get(keyword), str) and not (keyword == "$id" and value is self._root):
                 raise ValueError(f'the schema uses {keyword} inside it; refer to parts as "#/$defs/name"')
-        if isinstance(pattern := value.get("pattern"), str):
-            self._patterns.add(pattern)
+        patterns = [pattern] if isinstance(pattern := value.get("pattern"), str) else []
         if isinstance(by_pattern := value.get("patternProperties"), dict):
-            self._patterns.update(by_pattern)
+            patterns += by_pattern
+        self._patterns.update(patterns)
         if len(self._patterns) > MAX_SCHEMA_PATTERNS:
             raise ValueError(f"the schema has over {MAX_SCHEMA_PATTERNS} patterns; join some with |")
-        reference = value.get("$ref")
-        return [*value.values(), self._target(reference)] if isinstance(reference, str) else [*value.values()]
+        self.positions += sum(map(_positions, patterns))
+        members = [*value.values()]
+        if isinstance(reference := value.get("$ref"), str):
+            members.append(self._target(reference))
+        return members if _REPEATING.isdisjoint(value) else members * 2
 
     def _target(self, reference: str) -> Any:
         start, *steps = unquote(reference).split("/")
@@ -96,3 +123,21 @@ class _Expansion:
         except (LookupError, TypeError, ValueError):
             raise ValueError(f'the $ref "{reference[:100]}" points at nothing') from None
         return target
+
+
+@lru_cache(maxsize=MAX_SCHEMA_PATTERNS)
+def _positions(pattern: str) -> int:
+    """About its length with counted repeats written out. A match may try each of them at each character."""
+    total, last = 0, 0
+    group_starts: list[int] = []
+    for token in _PATTERN_TOKEN.finditer(pattern[:MAX_SCHEMA_BYTES]):
+        if token[0] == "(":
+            group_starts.append(total)
+        elif token[0] == ")":
+            last = total - (group_starts.pop() if group_starts else 0)
+        elif token[1]:
+            count = max([1, *map(int, re.findall(r"\d+", token[1]))])
+            total, last = min(total + last * (count - 1), 2**32), min(last * count, 2**32)
+        else:
+            total, last = total + 1, 1
+    return total

@@ -1,4 +1,5 @@
 from datetime import date
+from functools import reduce
 
 import msgspec
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from tenants.policies.kinds import read_spec
 
 DOUBLING = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 4} for n in range(10)} | {"d10": {}}
+RECHECKING = reduce(lambda inner, _: {"allOf": [inner], "unevaluatedProperties": False}, range(14), {})
 
 
 @pytest.mark.parametrize(
@@ -41,6 +43,7 @@ def test_a_spec_that_cannot_mean_what_was_meant_is_refused(kind, spec, cause):
         ({"items": {"$id": "urn:other"}}, "uses .id"),
         ({"$schema": "urn:other"}, "Unknown meta-schema"),
         ({"$defs": DOUBLING}, "over 10,000 values"),
+        (RECHECKING, "over 10,000 values"),
         ({"anyOf": [{"pattern": str(n)} for n in range(51)]}, "over 50 patterns"),
         ({"description": "x" * 70_000}, "over 64 KiB"),
         ({"const": date(2030, 1, 1)}, "not JSON"),

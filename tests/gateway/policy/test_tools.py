@@ -133,6 +133,33 @@ def test_a_refusal_names_the_argument_and_the_rule_but_no_value(arguments, fault
     assert refusal(caller, "pay__refund", {"amount": 100}) is None
 
 
+@pytest.mark.parametrize(
+    ("rule", "value", "fault"),
+    [
+        ({"not": {"pattern": "a[ab]{500}c"}}, "ab" * 50_000, "too large to check"),
+        ({"not": {"pattern": "a(?:[ab]{20}){25}c"}}, "ab" * 50_000, "too large to check"),
+        ({"patternProperties": {"a.{500}c": {}}}, {"ab" * 50_000: 1}, "too large to check"),
+        ({"items": {"allOf": [{"minimum": 0}] * 1000}}, [1] * 50_000, "too large to check"),
+        ({"anyOf": [{"items": {"type": "string"}}] * 20}, [1] * 50_000, "do not fit the schema"),
+    ],
+    ids=range(5),
+)
+def test_arguments_that_would_take_long_to_check_are_refused(rule, value, fault):
+    schema = {"properties": {"x": {"$ref": "#/$defs/x"}}, "$defs": {"x": rule}}
+    caller = caller_under(policy("arguments", tools=["*"], schema=schema))
+    assert fault in refusal(caller, "write", {"x": value})
+    assert fault in refusal(caller, "write", {"x": value} | dict.fromkeys(map(str, range(200))))
+    assert refusal(caller, "write", {"elsewhere": value}) is None
+
+
+def test_policies_share_the_time_for_a_check_but_observers_take_none_of_it():
+    slow = {"tools": ["*"], "schema": {"properties": {"x": {"not": {"pattern": "a{60}"}}}}}
+    first, arguments = policy("arguments", "a", **slow), {"x": "b" * 100_000}
+    watcher = policy("arguments", "w", enforces=False, **slow)
+    assert refusal(caller_under(watcher, first), "write", arguments) is None
+    assert "too large" in refusal(caller_under(first, policy("arguments", "b", **slow)), "write", arguments)
+
+
 def test_a_mission_needs_every_intent_of_a_tool():
     caller = caller_under(policy("mission", intents=INTENTS, allow=["read"]))
     assert refusal(caller, "crm__find") is None
