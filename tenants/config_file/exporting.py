@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from decimal import Decimal
+from textwrap import indent
 from typing import Any
 
 import yaml
@@ -57,7 +58,13 @@ def export_config(tenant: Tenant) -> str:
         "agents": [_without_defaults(**row.describe()) for row in stored.agents.values()],
         "policies": [_policy(row) for row in stored.policies.values()],
     }
-    return as_yaml(document)
+    # Lists are indented as in the docs, so that an example can be pasted at the end of one.
+    return "".join(
+        f"{key}:\n{indent(as_yaml(value), '  ')}"
+        if isinstance(value, list) and value
+        else as_yaml({key: value})
+        for key, value in document.items()
+    )
 
 
 def as_yaml(document: Any) -> str:

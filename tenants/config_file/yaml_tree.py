@@ -129,7 +129,10 @@ def _mapping(children: Iterator[Node]) -> dict[str, tuple[Node, Node]]:
         if not isinstance(key.value, str):
             raise _invalid(key.line, key.column, "A key must be a plain word.")
         if key.value in pairs:
-            message = f"This key is already on line {pairs[key.value][0].line}. Keep one of the two."
+            first, held = pairs[key.value]
+            are_lists = isinstance(held.value, list) and isinstance(value.value, list)
+            advice = "Put the items of both under that one." if are_lists else "Keep one of the two."
+            message = f"This key is already on line {first.line}. {advice}"
             raise _invalid(key.line, key.column, message)
         pairs[key.value] = key, value
     if "<<" in pairs and pairs["<<"][0].is_bare:

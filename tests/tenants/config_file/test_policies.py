@@ -1,8 +1,11 @@
 """Policies in the config file."""
 
 import json
+import re
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
+from textwrap import indent
 
 import pytest
 from django.db import connection
@@ -25,6 +28,7 @@ from tests.tenants.config_file.support import EVERY_KIND, apply, mistakes_in, su
 
 pytestmark = pytest.mark.django_db
 
+ROOT = Path(__file__).parents[3]
 POINT = 'backends: [{name: pdp, kind: authzen, url: "https://pdp.example.com"}]\n'
 
 
@@ -34,6 +38,13 @@ def file_with(*entries, rest=""):
 
 def budget(fields):
     return file_with(f"{{name: p, kind: budget, {fields}}}")
+
+
+def examples_in(page):
+    """The policies of a page's YAML examples, indented as under `policies:`."""
+    for block in re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+        _, key, entries = block.partition("policies:\n")
+        yield entries if key else indent(block, "  ")
 
 
 def active():
@@ -328,3 +339,17 @@ def test_a_file_with_policies_prunes_the_starter_and_it_stays_away():
 def test_a_new_tenant_gets_no_starter_that_its_file_would_undo(entry, prune):
     assert len(apply(file_with(entry), prune=prune).changes) == len(active()) == 1
     assert apply(file_with(entry), prune=prune).changes == []
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{name}.md" for name in ("policies", "budgets", "rules", "guardrails"))]
+)
+def test_a_documented_policy_can_be_pasted_at_the_end_of_an_export(page):
+    apply("tenant: acme\n" + POINT)
+    exported = export_config(Tenant.objects.get(slug="acme"))
+    for entries in examples_in(page):
+        assert apply(exported + entries, prune=True).changes
+        assert apply(exported + entries).changes == []
+        assert apply(export_config(Tenant.objects.get(slug="acme")), prune=True).changes == []
+    [mistake] = mistakes_in(f"{exported}policies:\n{entries}")
+    assert mistake.endswith("Put the items of both under that one.")
