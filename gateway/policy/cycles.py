@@ -3,9 +3,10 @@
 import time
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 
-from gateway.policy import wording
+from gateway.policy.effort import Effort, Exhausted
 from gateway.policy.names import MAX_NAME
 from gateway.policy.steps import Step, are_a_batch
 from tenants.patterns import Names
@@ -15,26 +16,33 @@ _LENGTHS = range(1, LONGEST_CYCLE + 1)
 
 
 class History:
-    def __init__(self, newest_first: Iterator[Step]) -> None:
-        self._unread = newest_first
-        self._steps: list[Step] = []
+    """Two steps are compared once, however many policies ask."""
 
-    def loop(self, repeats: int, ignored: Names) -> Sequence[Step]:
+    def __init__(self, newest_first: Iterator[Step], effort: Effort) -> None:
+        self._unread, self._effort = newest_first, effort
+        self._steps: list[Step] = []
+        # For each length of cycle, how many of the latest steps are known to follow it.
+        self._following = {length: length for length in _LENGTHS}
+        self._broken: set[int] = set()
+
+    def cycle(self, repeats: int) -> Sequence[Step]:
         """The steps that it ends by going round `repeats` times. None of them if it does not."""
-        for length in _LENGTHS:
-            if not self._reaches(length + 1):
-                break
-            if self._goes_round(length, repeats):
-                cycle = self._steps[:length]
-                return () if any(is_patient(step, ignored) for step in cycle) else cycle
+        with suppress(Exhausted):
+            for length in _LENGTHS:
+                if self._goes_round(length, repeats):
+                    return self._steps[:length]
         return ()
 
     def _goes_round(self, length: int, repeats: int) -> bool:
         steps, span = self._steps, length * repeats
-        for back in range(length, span):
-            if not self._reaches(back + 1) or not steps[back % length].is_like(steps[back]):
+        for back in range(self._following[length], span):
+            if length in self._broken or not (
+                self._reaches(back + 1) and steps[back % length].is_like(steps[back])
+            ):
+                self._broken.add(length)
                 return False
-        return not any(are_a_batch(steps[place:span:length]) for place in range(length))
+            self._following[length] = back + 1
+        return not any(are_a_batch(steps[place:span:length], self._effort) for place in range(length))
 
     def _reaches(self, count: int) -> bool:
         if count > len(self._steps):
@@ -42,10 +50,8 @@ class History:
         return count <= len(self._steps)
 
 
-def is_patient(step: Step, ignored: Names) -> bool:
-    return any(tool[:MAX_NAME] in ignored for tool in step.tools) or wording.shows_patience(
-        step.tools, step.action, step.text, step.result
-    )
+def is_spared(step: Step, ignored: Names) -> bool:
+    return step.is_patient or any(tool[:MAX_NAME] in ignored for tool in set(step.tools))
 
 
 class Trail:

@@ -1,13 +1,14 @@
 """Applies `loop` policies to a model call."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gateway.identity.callers import Caller
 from gateway.llm.codec import Dialect
 from gateway.llm.view import Reply, Request
-from gateway.policy.cycles import LONGEST_CYCLE, History, Trails, is_patient
+from gateway.policy.cycles import LONGEST_CYCLE, History, Trails, is_spared
+from gateway.policy.effort import Effort, Exhausted
 from gateway.policy.findings import Findings, refusal_by
 from gateway.policy.names import shown_name
 from gateway.policy.steps import Step, latest_steps
@@ -22,6 +23,8 @@ DEFAULT_NOTE = (
     "Try a different approach, or stop and explain what is in your way."
 )
 _GRAVEST_FIRST = ("end", "refuse", "correct")
+# A few milliseconds. A history that needs more is taken to have no loop.
+_EFFORT, _EFFORT_PER_REPEAT = 8000, 400
 
 _trails = Trails()
 
@@ -42,15 +45,19 @@ def judge_loops(
     rules = caller.rules.compiled(_loop_rules)
     if rules is None:
         return _NOTHING
-    has_history = len(request.messages) >= 2 * rules.fewest_repeats
+    has_history = len(request.messages) > rules.fewest_repeats
     if not has_history and not session:
         return _NOTHING
-    history = History(latest_steps(request.messages, dialect.read_message)) if has_history else None
+    cycles: dict[int, Sequence[Step]] = {}
+    if has_history:
+        effort = Effort(_EFFORT + _EFFORT_PER_REPEAT * rules.most_repeats)
+        history = History(latest_steps(request.messages, dialect.read_message, effort), effort)
+        cycles = {repeats: history.cycle(repeats) for repeats in rules.repeats}
     resending = _Resending(caller, session, dialect, body, request, rules) if session else None
     note = None
     for policy, ignored in rules.policies:
         repeats, tool = policy.spec.repeats, None
-        if history and (cycle := history.loop(repeats, ignored)):
+        if (cycle := cycles.get(repeats)) and not any(is_spared(step, ignored) for step in cycle):
             steps = "step" if len(cycle) == 1 else f"{len(cycle)} steps"
             found = f"the agent took the same {steps} {repeats} times, with the same result"
             tool = next((shown_name(caller, name) for step in cycle for name in step.tools), None)
@@ -82,8 +89,9 @@ class _LoopRules:
         policies.sort(key=lambda policy: (policy.enforces, _GRAVEST_FIRST.index(policy.spec.action)))
         self.policies = [(policy, Names(policy.spec.ignore_tools)) for policy in policies]
         self.ignored_by_any = Names(tool for policy in policies for tool in policy.spec.ignore_tools)
-        self.fewest_repeats = min(policy.spec.repeats for policy in policies)
-        self.most_repeats = max(policy.spec.repeats for policy in policies)
+        # The fewest first, so that a long look cannot use up the effort that a short one needs.
+        self.repeats = sorted({policy.spec.repeats for policy in policies})
+        self.fewest_repeats, self.most_repeats = self.repeats[0], self.repeats[-1]
 
 
 def _loop_rules(rules: Rules) -> _LoopRules | None:
@@ -117,6 +125,11 @@ class _Resending:
         _trails.extend(self._session, self._trail, exchange, self._rules.most_repeats)
 
     def _is_poll(self, reply: Reply) -> bool:
-        asked = self._dialect.read_message(self._request.messages[-1])
+        effort, last = Effort(_EFFORT), self._request.messages[-1]
+        try:
+            effort.spend_on_reading(last)
+        except Exhausted:
+            return True
+        asked = self._dialect.read_message(last)
         asked.role = "tool"
-        return is_patient(Step(reply.messages, [asked]), self._rules.ignored_by_any)
+        return is_spared(Step(reply.messages, [asked], effort), self._rules.ignored_by_any)

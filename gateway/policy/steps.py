@@ -15,12 +15,10 @@ import msgspec
 
 from gateway.llm.view import Message
 from gateway.policy import wording
+from gateway.policy.effort import Effort
 
-# Past these, texts are alike only if they are equal, which bounds the work for any history.
-MAX_STEP_MESSAGES = 64
-MAX_COMPARED_RESULT = 64 * 1024
+# Past these, texts are alike only if they are equal.
 MAX_COMPARED_ACTION = 4096
-MAX_DIFFERING_TEXT = 4096
 MAX_DIFFERING_WORDS = 8
 MAX_PHRASE_WORDS = 50
 # A shorter result may only acknowledge the call, and so is the same for every item of a batch.
@@ -39,8 +37,8 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 class Step:
     """What the model said and called, and all that came back before it spoke again."""
 
-    def __init__(self, own: Sequence[Message], answers: Sequence[Message]) -> None:
-        self._own, self._answers = own, answers
+    def __init__(self, own: Sequence[Message], answers: Sequence[Message], effort: Effort) -> None:
+        self._own, self._answers, self._effort = own, answers, effort
         self._calls = [call for message in own for call in message.tool_calls]
         self.tools = sorted([call.name for call in self._calls])
 
@@ -62,6 +60,10 @@ class Step:
         texts = [message.text for message in self._answers if not self._calls or _is_result(message)]
         return "\n".join(sorted(texts))
 
+    @cached_property
+    def is_patient(self) -> bool:
+        return wording.shows_patience(self.tools, self.action, self.text, self.result)
+
     @property
     def _is_brief(self) -> bool:
         return len(self.action) <= MAX_COMPARED_ACTION
@@ -79,11 +81,13 @@ class Step:
     def _arguments(self) -> list[tuple[str, Any]]:
         if not self._calls:
             return [("", self.action)]
+        self._effort.spend(len(self.action) // 16 + 4 * len(self._calls))
         calls = [(call.name, _essentials(call.arguments)) for call in self._calls]
         return sorted(calls, key=_encode_sorted) if len(calls) > 1 else calls
 
     @cached_property
     def _wording(self) -> tuple[Any, set[str]]:
+        self._effort.spend(len(self.action))
         words: set[str] = set()
         return _without_prose(self._arguments, words), words
 
@@ -97,8 +101,8 @@ class Step:
             # The view does not show what is in a screenshot, so it may be new.
             and not any(message.attachments for message in (*self._answers, *other._answers))
             and len(self._remarks) == len(other._remarks)
-            and _differ_only_in("\n".join(self._remarks), "\n".join(other._remarks), _without_numbers)
-            and _differ_only_in(self.result, other.result, self._without_noise)
+            and self._differ_only_in("\n".join(self._remarks), "\n".join(other._remarks), _without_numbers)
+            and self._differ_only_in(self.result, other.result, self._without_noise)
         )
 
     def _does_the_same_as(self, other: "Step") -> bool:
@@ -114,36 +118,58 @@ class Step:
         (frame, words), (other_frame, other_words) = self._wording, other._wording
         return frame == other_frame and 2 * len(words & other_words) >= len(words | other_words)
 
+    def _differ_only_in(self, one: str, other: str, without_noise: Callable[[str], str]) -> bool:
+        if one == other:
+            return True
+        self._effort.spend(len(one) // 200)
+        self._effort.spend((one.count("\n") + one.count("\\n")) // 8)
+        # Output that is wrapped in JSON has its line breaks escaped.
+        lines, other_lines = (text.replace("\\n", "\n").split("\n") for text in (one, other))
+        if len(lines) != len(other_lines):
+            return False
+        for line, other_line in zip(lines, other_lines, strict=True):
+            if line != other_line:
+                length = len(line) + len(other_line)
+                self._effort.spend(length // 32)
+                if sum(map(ne, line.split(), other_line.split())) > MAX_DIFFERING_WORDS:
+                    return False
+                self._effort.spend(8 + length)
+                if without_noise(line) != without_noise(other_line):
+                    return False
+        return True
+
     def _without_noise(self, line: str) -> str:
         # In a success, a new time or id may be the very thing that was asked for.
         return wording.without_times_and_ids(line) if self._failed else wording.without_bookkeeping(line)
 
 
-def are_a_batch(like_steps: Sequence[Step]) -> bool:
+def are_a_batch(like_steps: Sequence[Step], effort: Effort) -> bool:
     """Rewording shuffles a few words, where a batch brings a new one with each item."""
+    effort.spend(len(like_steps) // 8)
     if all(map(like_steps[0]._does_the_same_as, like_steps)):
         return False
     wordings = [step._wording[1] for step in like_steps]
+    effort.spend(sum(map(len, wordings)) // 4)
     uses = Counter(word for words in wordings for word in words)
     return 2 * sum(any(uses[word] == 1 for word in words) for words in wordings) >= len(like_steps)
 
 
-def latest_steps(messages: Sequence[Any], read: Callable[[Any], Message]) -> Iterator[Step]:
+def latest_steps(messages: Sequence[Any], read: Callable[[Any], Message], effort: Effort) -> Iterator[Step]:
     """The newest first. It reads no further back than it is asked to."""
     own: list[Message] = []
     answers: list[Message] = []
-    for message in map(read, reversed(messages)):
-        if message.role == "assistant":
-            own.append(message)
-        elif own:
-            yield Step(own[::-1], answers[::-1])
-            own, answers = [], [message]
-        else:
-            answers.append(message)
-        if len(own) + len(answers) > MAX_STEP_MESSAGES:
-            return
+    for written in reversed(messages):
+        effort.spend(4)
+        effort.spend_on_reading(written)
+        message = read(written)
+        is_own = message.role == "assistant"
+        # Some clients split one turn's text and calls over several messages.
+        if own and not (is_own and (message.tool_calls or own[-1].tool_calls)):
+            yield Step(own[::-1], answers[::-1], effort)
+            own, answers = [], []
+        (own if is_own else answers).append(message)
     if own:
-        yield Step(own[::-1], answers[::-1])
+        yield Step(own[::-1], answers[::-1], effort)
 
 
 def _is_result(message: Message) -> bool:
@@ -176,23 +202,3 @@ def _without_prose(value: Any, words: set[str]) -> Any:
 
 def _without_numbers(line: str) -> str:
     return _DIGITS.sub("0", line)
-
-
-def _differ_only_in(one: str, other: str, without_noise: Callable[[str], str]) -> bool:
-    if one == other:
-        return True
-    if len(one) > MAX_COMPARED_RESULT:
-        return False
-    # Output that is wrapped in JSON has its line breaks escaped.
-    lines, other_lines = (text.replace("\\n", "\n").split("\n") for text in (one, other))
-    if len(lines) != len(other_lines):
-        return False
-    allowance = MAX_DIFFERING_TEXT
-    for line, other_line in zip(lines, other_lines, strict=True):
-        if line != other_line:
-            allowance -= max(len(line), len(other_line))
-            if allowance < 0 or sum(map(ne, line.split(), other_line.split())) > MAX_DIFFERING_WORDS:
-                return False
-            if without_noise(line) != without_noise(other_line):
-                return False
-    return True

@@ -32,17 +32,17 @@ _UNDER_WAY = r"""(?:
     | submitted | working(?!\ (?:tree|dir)) | busy | not[ _-]?(?:ready|started|finished|done|complete)
     | en\ (?:cours|attente|curso|proceso) | ausstehend | in\ bearbeitung | 处理中 | 等待 | 処理中
 )"""
-# Services name their passing states freely, so any state counts but the few that are final.
+# Services name their passing states freely, so any state in any script counts but the few that are final.
 _FINAL = r"(?:ok|succe|done|complete|finished|closed|fail|error|cancel|reject|denied|not.found|true|false)"
 _STATE = _pattern(rf"""
-      (?:status|state|phase|stage)(?:\\?["']?\ ?[:=]|>)\W{{0,4}}(?!{_FINAL})[a-z]
+      (?:status|state|phase|stage)(?:\\?["']?\ ?[:=]|>)\W{{0,4}}(?!{_FINAL})[a-z\x80-\U0010ffff]
     | \b(?:done|ready|finished|completed?)\\?["']?\ ?[:=]\ ?false
     | \b(?:still|is|are)\ {_UNDER_WAY} | not\ (?:yet|ready) | \bno\ (?:new|unread)\b | please\ wait
     | check\ back
 """)
 _REPORT_OF_WAITING = _pattern(rf"""
     {_UNDER_WAY} | \b(?:yet|still|eta|202|later|soon|shortly|unchanged)\b | \d\ ?% | \bnothing\ new
-    | \bis\ being\b | \A\W{{0,2}}\w{{3,20}}ing\W{{0,4}}\Z
+    | (?:status|state)\\?":\ ?[1-9]\d?\b | \bis\ being\b | \A\W{{0,2}}\w{{3,20}}ing\W{{0,4}}\Z
 """)
 _PAUSE = _pattern(r"\bsleep\W{1,4}\d | \b(?:wait|watch)\b(?!,) | \btail\ ")
 _SAYS_IT_WAITS = _pattern(rf"""
@@ -64,14 +64,14 @@ _STATUS_COMMAND = _pattern(r"""\b(?:
 )\b""")
 
 _BOOKKEEPING = r"""
-      \b(?:wall\ time|(?:elapsed|duration|latency)\w{0,10}|took|(?:chunk|request|trace)[ _-]?id)
-      \W{1,6}[\w.-]{1,64}
+      \b(?:wall\ time|duration_seconds|took|(?:chunk|request|trace)[ _-]?id)\W{1,6}[\w.-]{1,64}
     | \bpassed\ in\ [\d.]{1,12}s
 """
 _TIMES_AND_IDS = r"""
       \d{4}-\d\d-\d\d[t ][\d:._]{5,20} | \b\d\d?:\d\d[\d:.,]{0,13} | \b1\d{9}(?:\d{3})?\b
     | \b\d{1,9}(?:\.\d{1,9})?\ ?(?:ms|s|secs?|seconds?)\b
     | \b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b | \b0x[0-9a-f]{6,16}\b | \b[0-9a-f]{12,64}\b
+    | \b(?:elapsed|duration|latency)\w{0,10}\W{1,6}[\d.]{1,20}
     | \breq_\w{6,64} | /tmp/[\w.-]{1,64} | \b(?:attempt|retry|try|pid)\W{1,4}\d{1,9}
 """
 _ONLY_BOOKKEEPING = _pattern(_BOOKKEEPING)

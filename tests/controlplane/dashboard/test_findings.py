@@ -16,6 +16,7 @@ from gateway.receipts.events import (
     Finding,
     HoldRaised,
     Outcome,
+    StopReason,
     Token,
 )
 from tests.controlplane.dashboard.reading import page_of, words
@@ -71,6 +72,14 @@ def test_a_refusal_gives_its_reason_once(owner, recorder):
     session = recorder.session(recorder.commit(Begin(recorder.keys, recorder.principal, "chat", event)))
     page = words(owner.get(page_of(session)))
     assert (page.count("is spent."), page.count("Would have refused"), page.count("pod-7")) == (1, 1, 1)
+
+
+def test_a_session_that_a_loop_policy_ended_says_so(owner, recorder):
+    error = Failure("loop_detected", 'The policy "stop" ends the session on a loop.')
+    event = CallRefused(*UNLINKED, "c", recorder.version(), None, "model", 403, error, "m")
+    begin = Begin(recorder.keys, recorder.principal, "chat", event, ends_session=StopReason.LOOP.value)
+    page = words(owner.get(page_of(recorder.session(recorder.commit(begin)))))
+    assert page.index("ends the session on a loop") < page.index("Ended by a loop policy")
 
 
 def test_a_raised_hold_adds_nothing_to_the_page(owner, recorder, admit, monkeypatch):

@@ -12,7 +12,7 @@ from gateway.policy.findings import Findings
 from gateway.refusals import Code, Refusal
 from tests.gateway.policy.callers import caller_under, policy
 from tests.gateway.policy.more_transcripts import MORE_LOOPS, MORE_SOUND
-from tests.gateway.policy.transcripts import LOOPS, SOUND, call, history, stuck, user
+from tests.gateway.policy.transcripts import LOOPS, SOUND, call, history, stuck, turn, user
 from tests.support.provider import completion
 
 WATCHER = policy("loop", enforces=False)
@@ -65,6 +65,26 @@ def test_it_takes_as_many_repeats_as_the_policy_says(repeats):
     watcher = policy("loop", enforces=False, repeats=repeats)
     assert not judge(history(stuck, range(repeats - 1)), watcher)[0]
     assert judge(history(stuck, range(repeats)), watcher)[0][0].tool == "read_file"
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda n: call("run", {}, "Error\n" + f"{n}s\n" * 900),
+        lambda n: call("run", {}, "Error" + "\n" * 60_000 + f"{n}s"),
+        lambda n: call("find", {"q": ["b c d"] * 440 + [["x y z", "y x z"][n == 7]]}, "Error"),
+        lambda n: [{"role": "assistant", "tool_calls": [{}] * 5000}, *user("No.")],
+        lambda n: turn("Hi.", [{"type": "thinking", "thinking": [{}] * 5000}]),
+    ],
+)
+def test_a_history_that_would_take_long_to_compare_is_no_loop(step):
+    assert judge(history(step))[0] == []
+
+
+def test_many_policies_share_one_look_at_a_history():
+    watchers = [policy("loop", f"p{n}", enforces=False, repeats=n) for n in range(50, 1, -1)]
+    failing = history(lambda n: call("run", {}, f"Error: the upstream gave up after {n}.5s"), range(40))
+    assert [finding.policy for finding in judge(failing, *watchers)[0]] == [f"p{n}" for n in range(40, 1, -1)]
 
 
 def test_a_tenant_can_name_its_own_polls():

@@ -100,6 +100,10 @@ LOOPS = {
         lambda n: turn(f"Idea of {NAMES[n]}.\n```bash\ncat x\n```", "cat: x: No such file or directory")
     ),
     "two agents that thank each other": history(lambda n: turn("Thank you!", "You are welcome!")),
+    "a model that answers itself": history(lambda n: turn("I will fix it now.", "")[:1], range(5)),
+    "text and calls in separate messages": history(lambda n: turn(NAMES[n], "")[:1] + stuck(n)),
+    "a long log that ends in a timing": history(lambda n: shell("make", f"{SOURCE * 40}Error after {n}.5s")),
+    "seventy calls at once": history(lambda n: calls(*[("get", {"id": k}, "Error") for k in range(70)])),
     "a loop after real work": history(lambda n: shell(f"cat {n}", str(n)) if n < 30 else stuck(n), range(35)),
 }
 
@@ -122,6 +126,10 @@ SOUND = {
     "pods": history(lambda n: shell("kubectl get pods", "web-1 0/1 ContainerCreating")),
     "an empty inbox": history(lambda n: call("checkInbox", {}, [])),
     "progress in numbers": history(lambda n: call("get_import", {}, {"rows": 1000 + n})),
+    "a state in another script": history(lambda n: call("get_report", {}, '{"status": "выполняется"}')),
+    "a state as a number": history(lambda n: call("get_task", {"id": 1}, {"state": 1})),
+    "a latency that is measured": history(lambda n: call("measure", {}, {"latency_ms": 20 + n})),
+    "a job's running time": history(lambda n: call("get_job", {"id": 7}, {"elapsed": 10 * n})),
     "pages": history(lambda n: call("list", {"page": n}, [f"item {n}"])),
     "a cursor kept by the server": history(lambda n: call("fetch_more", {}, SOURCE + NAMES[n])),
     "a queue of ids": history(lambda n: call("pop", {}, {"id": uid(n)})),
