@@ -1,15 +1,16 @@
 """Runs database work for the event loop, on a few threads that keep their connections."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, TypeVarTuple
+from typing import Generic, TypeVar, TypeVarTuple
 
 from django.db import InterfaceError, OperationalError, connections
 
 from gateway.journal.errors import Unavailable
 
 T = TypeVar("T")
+K = TypeVar("K")
 Arguments = TypeVarTuple("Arguments")
 
 PATIENCE_SECONDS = 8
@@ -23,11 +24,32 @@ _polling = ThreadPoolExecutor(1, "database-poll")
 
 async def read(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Run a quick query. Raises Unavailable if the database does not answer soon."""
-    try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            return await asyncio.wrap_future(_quick.submit(_run, lambda: work(*arguments), 2))
-    except TimeoutError:
-        raise Unavailable("The database did not answer in time.") from None
+    return await _soon(asyncio.wrap_future(_quick.submit(_run, lambda: work(*arguments), 2)))
+
+
+class SharedRead(Generic[K, T]):
+    """A quick query that runs once for all who are waiting, so that a flood of requests queues no work.
+
+    Nobody joins a query that has begun, so each sees all that was saved before they asked.
+    """
+
+    def __init__(self, query: Callable[[set[K]], T]) -> None:
+        self._query = query
+        self._turn = asyncio.Lock()
+        self._keys: set[K] = set()
+        self._next: asyncio.Task[T] | None = None
+
+    async def including(self, keys: Iterable[K]) -> T:
+        """The answer covers other callers' keys too."""
+        self._keys.update(keys)
+        if self._next is None:
+            self._next = asyncio.create_task(self._ask())
+        return await _soon(asyncio.shield(self._next))
+
+    async def _ask(self) -> T:
+        async with self._turn:
+            keys, self._keys, self._next = self._keys, set(), None
+            return await read(self._query, keys)
 
 
 async def run(work: Callable[[*Arguments], T], *arguments: *Arguments, repeatable: bool = True) -> T:
@@ -38,6 +60,13 @@ async def run(work: Callable[[*Arguments], T], *arguments: *Arguments, repeatabl
 async def poll(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Run the worker's own look for changes."""
     return await asyncio.wrap_future(_polling.submit(_run, lambda: work(*arguments), 2))
+
+
+async def _soon(answer: asyncio.Future[T]) -> T:
+    try:
+        return await asyncio.wait_for(answer, PATIENCE_SECONDS)
+    except TimeoutError:
+        raise Unavailable("The database did not answer in time.") from None
 
 
 def _run(work: Callable[[], T], tries: int) -> T:

@@ -21,6 +21,7 @@ REMEMBER_SECONDS = 60
 class Verifier:
     def __init__(self) -> None:
         self._issuer_keys = IssuerKeys()
+        self._revoked = threads.SharedRead(revoked_now)
         # By tenant and hash: the config version, the time until which it is remembered, and the token.
         self._remembered: dict[tuple[int, str], tuple[int, float, Credential]] = {}
 
@@ -60,7 +61,7 @@ class Verifier:
         if credential.token is None:
             return credential
         name = (snapshot.keys.tenant_id, key_hash(presented))
-        if await threads.read(revoked_now, credential.revocable):
+        if not (await self._revoked.including(credential.revocable)).isdisjoint(credential.revocable):
             self._remembered.pop(name, None)
             return None
         if use == Issuer.Use.TOKENS and not self.known(snapshot, presented):
