@@ -32,6 +32,10 @@ class UnusableJwks(Exception):
     pass
 
 
+class NoKeys(UnusableJwks):
+    """It is a JWKS, but nothing in it can check a JWT."""
+
+
 @dataclass(frozen=True, slots=True)
 class PublicKey:
     kid: str | None
@@ -60,7 +64,7 @@ def read_jwks(text: bytes) -> tuple[PublicKey, ...]:
         raise UnusableJwks(f'A JWKS is a JSON object whose "keys" lists at most {MAX_KEYS} keys.')
     keys = tuple(key for member in members if isinstance(member, dict) and (key := _public_key(member)))
     if not keys:
-        raise UnusableJwks("The JWKS has no public signing key: RSA of 2048 to 8192 bits, EC or Edwards.")
+        raise NoKeys("The JWKS has no public signing key: RSA of 2048 to 8192 bits, EC or Edwards.")
     return keys
 
 
@@ -69,6 +73,9 @@ def is_secret(member: dict[str, Any]) -> bool:
 
 
 def _public_key(member: dict[str, Any]) -> PublicKey | None:
+    # Some issuers write the members that they do not use as null or empty, and some pad their base64.
+    member = {name: value for name, value in member.items() if value}
+    member |= {name: str(member[name]).rstrip("=") for name in member.keys() & {"n", "e", "x", "y"}}
     stated = member.get("alg")
     if member.get("kty") == "RSA":
         names: tuple[str, ...] = (stated if stated in _RSA_ALGORITHMS else "RS256",)

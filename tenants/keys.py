@@ -39,6 +39,12 @@ def grants(scopes: Collection[str], wanted: str) -> bool:
     return wanted in scopes or any("*" in scope and _wildcard(scope).matches(wanted) for scope in scopes)
 
 
+def grants_any(scopes: Collection[str], prefix: str) -> bool:
+    """Whether they grant some scope that starts like this."""
+    starts = (scope.partition("*") for scope in scopes)
+    return any(start.startswith(prefix) or (star and prefix.startswith(start)) for start, star, _ in starts)
+
+
 def common_scopes(first: Collection[str], second: Collection[str]) -> frozenset[str]:
     """The scopes of each side that the other grants."""
     return frozenset(

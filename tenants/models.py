@@ -86,6 +86,11 @@ def subject_key(journal_key: bytes, subject: str) -> str:
     return subject and hmac.digest(journal_key, f"subject {subject}".encode(), "sha256")[:16].hex()
 
 
+def revocable_name(subject: str) -> str:
+    """Providers and people spell an email address in any case, and a revocation must find them all."""
+    return subject.lower() if "@" in subject else subject
+
+
 class Configured(TenantScoped):
     """Something whose changes go into the change log."""
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -48,6 +49,13 @@ class Backend:
     api_key: str = field(repr=False)
     # An operator allowed this host and port, whatever address it has.
     address_allowed: bool
+    # The ids of the agents that it is granted to, if it is a tool backend.
+    granted_to: frozenset[int] = frozenset()
+
+    def serves(self, principal: Principal) -> bool:
+        if self.kind in models.TOOL_KINDS:
+            return principal.agent_id in self.granted_to
+        return self.kind != models.BackendKind.AUTHZEN
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,8 +123,13 @@ def load_snapshot(tenant: models.Tenant) -> Snapshot:
     keys = load_evidence_keys(tenant)
     allowed = frozenset(models.AddressAllowance.of(tenant).values_list("host", "port"))
 
+    granted: defaultdict[int, set[int]] = defaultdict(set)
+    for agent_id, backend_id in models.Agent.active(tenant).values_list("pk", "backends"):
+        granted[backend_id].add(agent_id)
+
     def backend_of(row: models.Backend) -> Backend:
-        return Backend(row.name, row.kind, row.url, row.api_key(), host_and_port(row.url) in allowed)
+        is_allowed = host_and_port(row.url) in allowed
+        return Backend(row.name, row.kind, row.url, row.api_key(), is_allowed, frozenset(granted[row.pk]))
 
     backends = {row.name: backend_of(row) for row in models.Backend.active(tenant)}
     routes = [

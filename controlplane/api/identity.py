@@ -61,7 +61,7 @@ class IssuerSerializer(StrictSerializer):
 
 
 class Issuers(NamedViewSet):
-    """The identity providers whose JWTs are trusted. Changing one ends the tokens that came of it."""
+    """The identity providers whose JWTs are trusted. Narrowing one ends the tokens that came of it."""
 
     model = Issuer
     serializer_class = IssuerSerializer

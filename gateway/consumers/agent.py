@@ -16,8 +16,7 @@ class AgentConsumer(GatewayConsumer):
         # No admission follows to notice a stale snapshot, so the version is checked here.
         caller = await authenticate(worker.snapshots, route.pop("tenant"), exchange, may_be_stale=False)
         announce_session(exchange)
-        with worker.watch.running(caller, exchange):
-            await self.answer(exchange, caller, **route)
+        await self.answer(exchange, caller, **route)
 
 
 class UnknownRouteConsumer(GatewayConsumer):

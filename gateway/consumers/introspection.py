@@ -12,7 +12,7 @@ from gateway.http.oauth import Form, OAuthError, required
 from gateway.identity.jwts import read_jwt
 from gateway.identity.tokens import public_claims
 from gateway.refusals import Code
-from tenants.snapshot import Snapshot
+from tenants.snapshot import Backend, Snapshot
 
 # A shorter key could be guessed here.
 MIN_KEY_LENGTH = 16
@@ -22,7 +22,7 @@ class IntrospectionConsumer(OAuthConsumer):
     challenge = b'Basic realm="introspection", Bearer'
 
     async def answer(self, exchange: Exchange, snapshot: Snapshot | None, form: Form) -> dict[str, Any]:
-        asking = _backends_asking(snapshot, exchange, form) if snapshot else set()
+        asking = _backends_asking(snapshot, exchange, form) if snapshot else {}
         if not asking:
             raise OAuthError(
                 "invalid_client",
@@ -31,13 +31,14 @@ class IntrospectionConsumer(OAuthConsumer):
             )
         token = required(form, "token").encode()
         credential = await self.snapshots.verifier.in_force(snapshot, token)
-        if credential is None or credential.backend not in asking:
+        backend = asking.get(credential.backend or "") if credential else None
+        if not (credential and backend and backend.serves(credential.principal)):
             return {"active": False}
         claims = public_claims(read_jwt(token)) | {"exp": int(credential.principal.expires_at)}
         return {"active": True, "token_type": "Bearer", **claims}
 
 
-def _backends_asking(snapshot: Snapshot, exchange: Exchange, form: Form) -> set[str]:
+def _backends_asking(snapshot: Snapshot, exchange: Exchange, form: Form) -> dict[str, Backend]:
     """A backend proves itself with the key that the gateway presents to it."""
     scheme, _, value = exchange.headers.get(b"authorization", b"").partition(b" ")
     name, secrets = form.get("client_id", "").encode(), [form.get("client_secret", "").encode()]
@@ -49,7 +50,7 @@ def _backends_asking(snapshot: Snapshot, exchange: Exchange, form: Form) -> set[
             # RFC 6749 has it form-encoded first, which many clients leave out.
             secrets = [secret, unquote_to_bytes(secret)]
     return {
-        backend.name
+        backend.name: backend
         for backend in snapshot.backends.values()
         if name in (b"", backend.name.encode())
         and len(backend.api_key) >= MIN_KEY_LENGTH

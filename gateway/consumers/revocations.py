@@ -12,15 +12,16 @@ from gateway.http.body import decode_json
 from gateway.http.consumer import GatewayConsumer
 from gateway.http.exchange import Exchange
 from gateway.http.oauth import Form, receive_small_body, required
+from gateway.identity.admission import revoked_now
 from gateway.identity.callers import bearer
+from gateway.identity.credentials import Credential
 from gateway.identity.jwts import BadToken
 from gateway.identity.revocations import describe, receipt_of
-from gateway.receipts.events import Token
 from gateway.refusals import Code, Refusal
 from tenants.actions.editing import editing
-from tenants.actions.revocations import revoke, revoke_held_key, revoke_held_token
+from tenants.actions.revocations import earlier_revocation, revoke, revoke_held_key, revoke_held_token
 from tenants.keys import AGENT_KEY_PREFIX, key_hash
-from tenants.models import AgentKey, RestKey
+from tenants.models import AgentKey, RestKey, Revocation
 from tenants.snapshot import Snapshot
 
 
@@ -34,8 +35,8 @@ class HolderRevocationConsumer(OAuthConsumer):
         if presented.startswith(AGENT_KEY_PREFIX):
             return await threads.run(_revoke_key, snapshot.keys.tenant_id, presented.encode())
         with suppress(BadToken):
-            if token := (await self.snapshots.verifier.verify(snapshot, presented.encode())).token:
-                return await threads.run(_revoke_token, snapshot.keys.tenant_id, token)
+            credential = await self.snapshots.verifier.verify(snapshot, presented.encode())
+            return await threads.run(_revoke_token, snapshot.keys.tenant_id, credential)
         return {}
 
 
@@ -44,9 +45,16 @@ def _revoke_key(tenant_id: int, secret: bytes) -> dict[str, Any]:
     return {"receipt": receipt_of(revoke_held_key(key))} if key else {}
 
 
-def _revoke_token(tenant_id: int, token: Token) -> dict[str, Any]:
-    # Only this issuer's token of that id, since another issuer could choose the same.
-    return {"receipt": receipt_of(revoke_held_token(tenant_id, token.id, token.issuer))}
+def _revoke_token(tenant_id: int, credential: Credential) -> dict[str, Any]:
+    token = credential.token
+    assert token is not None
+    revocation: Revocation | None
+    if revoked_now(credential.revocable):
+        # Whoever has been shut out writes nothing more.
+        revocation = earlier_revocation(tenant_id, Revocation.Kind.TOKEN, token.id, token.issuer)
+    else:
+        revocation = revoke_held_token(tenant_id, token.id, token.issuer)
+    return {"receipt": receipt_of(revocation)} if revocation else {}
 
 
 class _Request(msgspec.Struct, forbid_unknown_fields=True):

@@ -13,10 +13,10 @@ from gateway.http.oauth import Form, OAuthError, required
 from gateway.identity.assertions import MAX_ASSERTION_SECONDS, spend
 from gateway.identity.credentials import Credential
 from gateway.identity.jwts import MAX_JWT_BYTES
-from gateway.identity.narrowing import delegated, narrowed
+from gateway.identity.narrowing import delegated, may_address, narrowed
 from gateway.identity.tokens import sign_token
 from gateway.refusals import Code, Refusal
-from tenants.models import TOOL_KINDS, Backend, BackendKind, Issuer
+from tenants.models import Issuer
 from tenants.snapshot import Snapshot
 
 EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
@@ -87,7 +87,7 @@ class TokenConsumer(OAuthConsumer):
     ) -> dict[str, Any]:
         origin = settings.COUNTERSIGN_PUBLIC_URL or f"http://{exchange.headers[b'host'].decode().lower()}"
         gateway, tenant_id = f"{origin}/t/{snapshot.keys.tenant}", snapshot.keys.tenant_id
-        backend = await _backend_addressed(snapshot, parent, form, gateway)
+        backend = _backend_addressed(snapshot, parent, form, gateway)
         child = narrowed(parent, form, tenant_id=tenant_id, issuer=gateway, backend=backend, latest=latest)
         token = await threads.read(sign_token, tenant_id, child)
         if len(token) > MAX_JWT_BYTES:
@@ -100,18 +100,14 @@ class TokenConsumer(OAuthConsumer):
         }
 
 
-async def _backend_addressed(snapshot: Snapshot, parent: Credential, form: Form, gateway: str) -> str | None:
-    """None for the gateway. A backend that the agent may not use answers exactly as a missing one."""
+def _backend_addressed(snapshot: Snapshot, parent: Credential, form: Form, gateway: str) -> str | None:
+    """None for the gateway. A backend that is out of its reach answers exactly as a missing one."""
     targets = {form[name].removesuffix("/") for name in ("audience", "resource") if name in form}
     if targets <= {gateway, f"{gateway}/v1"}:
         return None
     backend = snapshot.backends.get(targets.pop())
-    if backend and not targets and backend.kind != BackendKind.AUTHZEN:
-        granted = Backend.active(snapshot.keys.tenant_id).filter(
-            name=backend.name, agents=parent.principal.agent_id
-        )
-        if backend.kind not in TOOL_KINDS or await threads.read(granted.exists):
-            return backend.name
+    if backend and not targets and may_address(parent.principal, backend):
+        return backend.name
     raise OAuthError(
-        "invalid_target", f"The audience must be {gateway}, or the name of one of your backends."
+        "invalid_target", f"The audience must be {gateway}, or a backend that your grants and scopes reach."
     )

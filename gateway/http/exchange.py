@@ -1,11 +1,15 @@
 """One HTTP request and its reply, over ASGI."""
 
 import asyncio
+import math
+import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from types import TracebackType
 from typing import Any
 
 import msgspec
+
+from gateway.refusals import Code, Refusal
 
 Header = tuple[bytes, bytes]
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
@@ -30,6 +34,8 @@ class ClientLeft(Exception):
 
 class Exchange:
     __slots__ = (
+        "_body_due",
+        "_has_left",
         "_interruptible",
         "_interruption",
         "_receive",
@@ -38,6 +44,7 @@ class Exchange:
         "_watcher",
         "finished",
         "headers",
+        "on_close",
         "raw_headers",
         "reply_headers",
         "started",
@@ -49,6 +56,8 @@ class Exchange:
         # Added to whatever reply is sent.
         self.reply_headers: tuple[Header, ...] = ()
         self.started = self.finished = False
+        self.on_close: Callable[[Exchange], object] | None = None
+        self._body_due, self._has_left = math.inf, False
         self._receive, self._send = receive, send
         self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._interruptible: asyncio.Task[Any] | None = None
@@ -59,6 +68,11 @@ class Exchange:
         return (
             len(self.headers) != len(self.raw_headers) and sum(key == name for key, _ in self.raw_headers) > 1
         )
+
+    def authenticated(self, until: float) -> None:
+        """Note that the credential is good, whatever was found of it before."""
+        self._body_due = until
+        self._interruption = ClientLeft() if self._has_left else None
 
     async def receive_body(self, limit: int) -> bytes | None:
         """The whole body, or None as soon as it passes the limit."""
@@ -73,6 +87,9 @@ class Exchange:
             if size > limit:
                 return None
             if not message.get("more_body"):
+                # Or requests could be opened now, and filled in long after their credential's end.
+                if time.time() >= self._body_due:
+                    raise Refusal(Code.INVALID_API_KEY, "This credential expired before the body arrived.")
                 return b"".join(parts)
 
     async def reply(self, status: int, body: bytes, headers: Iterable[Header] = (JSON_TYPE,)) -> None:
@@ -132,6 +149,8 @@ class Exchange:
         self._interruption = None
         if self._watcher:
             self._watcher.cancel()
+        if self.on_close:
+            self.on_close(self)
 
     def _start_watching(self) -> None:
         self._watcher = asyncio.create_task(self._watch())
@@ -146,4 +165,5 @@ class Exchange:
             except TimeoutError:
                 if sending is not None and sending is self._sending:
                     break
+        self._has_left = True
         self.interrupt(ClientLeft())

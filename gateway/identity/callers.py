@@ -52,7 +52,10 @@ class Caller(msgspec.Struct, frozen=True):
 async def authenticate(
     snapshots: Snapshots, tenant: str, exchange: Exchange, *, may_be_stale: bool
 ) -> Caller:
-    """Find the caller by their key or token. Every failure, a missing tenant too, answers alike."""
+    """Find the caller by their key or token. Every failure, a missing tenant too, answers alike.
+
+    From here on, a revocation makes `exchange.until_client_leaves()` raise a Refusal.
+    """
     presented = _presented(exchange.headers)
     if not presented:
         raise Refusal(
@@ -61,11 +64,11 @@ async def authenticate(
     if may_be_stale and (snapshot := snapshots.cached(tenant)):
         for text in presented:
             if (credential := snapshots.verifier.known(snapshot, text)) and not credential.backend:
-                return _caller(snapshots, snapshot, text, credential)
+                return _caller(snapshots, snapshot, exchange, text, credential)
     if snapshot := await snapshots.current(tenant):
         for text in presented:
             if (credential := await snapshots.verifier.in_force(snapshot, text)) and not credential.backend:
-                return _caller(snapshots, snapshot, text, credential)
+                return _caller(snapshots, snapshot, exchange, text, credential)
     raise Refusal(Code.INVALID_API_KEY, "This is not a valid agent key or token for this URL.")
 
 
@@ -106,6 +109,10 @@ def _presented(headers: dict[bytes, bytes]) -> list[bytes]:
     return list(filter(None, (bearer(headers), headers.get(b"x-api-key"), headers.get(b"x-goog-api-key"))))
 
 
-def _caller(snapshots: Snapshots, snapshot: Snapshot, text: bytes, credential: Credential) -> Caller:
+def _caller(
+    snapshots: Snapshots, snapshot: Snapshot, exchange: Exchange, text: bytes, credential: Credential
+) -> Caller:
     snapshots.last_use.used.update(credential.keys)
+    snapshots.running[exchange], exchange.on_close = credential, snapshots.running.pop
+    exchange.authenticated(until=credential.principal.expires_at)
     return Caller(snapshot, credential.principal, text, credential.token, credential.revocable, credential)

@@ -11,7 +11,7 @@ from django.core.exceptions import ValidationError
 
 from gateway import outbound
 from gateway.identity.jwts import Jwt
-from tenants.jwks import MAX_JWKS_BYTES, PublicKey, UnusableJwks, read_jwks
+from tenants.jwks import MAX_JWKS_BYTES, NoKeys, PublicKey, UnusableJwks, read_jwks
 from tenants.snapshot import Issuer, Snapshot
 from tenants.validators import host_and_port, validate_keys_url
 
@@ -23,13 +23,15 @@ USABLE_SECONDS = 60 * 60
 # Anyone can send an unknown key id, so that, like a failure, causes at most one fetch in this time.
 RETRY_SECONDS = 10
 FETCH_SECONDS = 5
+# How long a fetch may hold up the JWTs that the last keys can check.
+PATIENCE_SECONDS = 1
 MAX_COPIES = 4096
 
 
 class _Copy:
     def __init__(self) -> None:
         self.keys: tuple[PublicKey, ...] = ()
-        self.fetched_at = self.quiet_until = -math.inf
+        self.fetched_at = self.quiet_until = self.patient_until = -math.inf
         self.failed = False
         self.fetching: asyncio.Task[None] | None = None
 
@@ -55,10 +57,10 @@ class IssuerKeys:
         if not copy.fetching and now >= copy.quiet_until:
             if not is_old:
                 copy.quiet_until = now + RETRY_SECONDS
+            copy.patient_until = now + (0 if copy.failed else PATIENCE_SECONDS)
             copy.fetching = asyncio.create_task(_refresh(copy, snapshot, issuer))
-        # An issuer that is down holds up no JWT that its last keys can check.
-        if copy.fetching and not (has_key and copy.failed):
-            await asyncio.shield(copy.fetching)
+        if copy.fetching:
+            await asyncio.wait([copy.fetching], timeout=copy.patient_until - now if has_key else None)
         return copy.usable()
 
 
@@ -69,6 +71,8 @@ async def _refresh(copy: _Copy, snapshot: Snapshot, issuer: Issuer) -> None:
         copy.keys = read_jwks(await _get(snapshot, url))
         copy.fetched_at, copy.failed = time.monotonic(), False
     except UnusableJwks as error:
+        if isinstance(error, NoKeys):
+            copy.keys = ()
         copy.quiet_until, copy.failed = time.monotonic() + RETRY_SECONDS, True
         logger.warning("No keys for issuer %s of tenant %s. %s", settings.name, snapshot.keys.tenant, error)
     finally:

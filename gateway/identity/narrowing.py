@@ -3,6 +3,7 @@
 import dataclasses
 import secrets
 import time
+from contextlib import suppress
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
@@ -14,8 +15,9 @@ from gateway.identity.credentials import Credential
 from gateway.identity.issuers import MAX_ACTORS
 from gateway.receipts.events import Token
 from gateway.refusals import Code, Refusal
-from tenants.keys import MAX_SCOPES, common_scopes, grants, is_scope
-from tenants.models import Revocation
+from tenants.keys import MAX_SCOPES, Scope, common_scopes, grants, grants_any, is_scope
+from tenants.models import TOOL_KINDS, Revocation
+from tenants.snapshot import Backend, Principal
 from tenants.validators import validate_identifier
 
 
@@ -58,9 +60,11 @@ def narrowed(
     own = (revocable(tenant_id, Revocation.Kind.TOKEN, token_id, issuer=each) for each in ("", issuer))
     ids = [*parent.revocable, *own]
     if "instance_id" in form:
-        # Below its parent's, so that it cannot pass for another instance.
-        instance = _identifier("/".join(filter(None, (instance, form["instance_id"]))))
-        ids.append(revocable(tenant_id, Revocation.Kind.INSTANCE, instance))
+        instance = _instance_below(parent.token.instance or _name_of(parent.principal), form["instance_id"])
+        # Under both names: an operator who gives only the chosen one must not revoke nothing.
+        ids += [
+            revocable(tenant_id, Revocation.Kind.INSTANCE, name) for name in (instance, form["instance_id"])
+        ]
     session = valid_session_name(form["session"]) if "session" in form else parent.session
     if parent.session not in (None, session):
         raise Refusal(Code.INVALID_REQUEST, "This token is bound to another session.")
@@ -77,6 +81,12 @@ def narrowed(
         session,
         backend,
     )
+
+
+def may_address(principal: Principal, backend: Backend) -> bool:
+    """Whether its grants and scopes would let it reach this backend through the gateway."""
+    needed = f"tool:{backend.name}__" if backend.kind in TOOL_KINDS else Scope.CHAT
+    return backend.serves(principal) and grants_any(principal.scopes, needed)
 
 
 def _scopes(parent: Credential, form: Form) -> frozenset[str]:
@@ -98,9 +108,18 @@ def _seconds(form: Form) -> int:
     return min(int(asked), settings.COUNTERSIGN_TOKEN_SECONDS)
 
 
-def _identifier(instance: str) -> str:
-    try:
+def _name_of(principal: Principal) -> str:
+    return f"{principal.agent}:{principal.subject_key[:16]}" if principal.subject else principal.agent
+
+
+def _instance_below(parent: str, name: str) -> str:
+    """A name that its holder chose, put where it cannot pass for anyone else's."""
+    instance = f"{parent}/{name}"
+    with suppress(ValidationError):
         validate_identifier(instance)
-    except ValidationError as error:
-        raise Refusal(Code.INVALID_REQUEST, f"The instance_id is not valid. {error.messages[0]}") from None
-    return instance
+        if "/" not in name:
+            return instance
+    raise Refusal(
+        Code.INVALID_REQUEST,
+        "The instance_id is visible ASCII without a slash, of at most 256 characters with its parent's.",
+    )

@@ -3,6 +3,8 @@
 import threading
 
 from gateway import threads
+from gateway.http.exchange import Exchange
+from gateway.identity.credentials import Credential
 from gateway.identity.last_use import LastUse
 from gateway.identity.verifying import Verifier
 from gateway.llm.pricing import load_catalogue
@@ -16,8 +18,13 @@ class Snapshots:
     def __init__(self) -> None:
         self._by_slug: dict[str, Snapshot] = {}
         self._loading = threading.Lock()
+        self._tenants: threads.SharedRead[str, dict[str, Tenant]] = threads.SharedRead(
+            lambda slugs: Tenant.objects.in_bulk(slugs, field_name="slug")
+        )
         self.verifier = Verifier()
         self.last_use = LastUse()
+        # The requests in hand, from authentication to their end, for the watch to stop.
+        self.running: dict[Exchange, Credential] = {}
 
     def cached(self, slug: str) -> Snapshot | None:
         """Possibly stale. Admission finds that out, so a call costs no query of its own."""
@@ -25,18 +32,15 @@ class Snapshots:
 
     async def current(self, slug: str) -> Snapshot | None:
         """The configuration as saved before this was called, or None if there is no such tenant."""
-        return await threads.read(self._read, slug)
-
-    def _read(self, slug: str) -> Snapshot | None:
-        tenant = Tenant.objects.filter(slug=slug).first()
+        tenant = (await self._tenants.including([slug])).get(slug)
         if tenant is None:
             self._by_slug.pop(slug, None)
             return None
-        snapshot = self._matching(tenant)
-        if snapshot is None:
-            with self._loading:
-                snapshot = self._matching(tenant) or self._load(tenant)
-        return snapshot
+        return self._matching(tenant) or await threads.read(self._load_once, tenant)
+
+    def _load_once(self, tenant: Tenant) -> Snapshot:
+        with self._loading:
+            return self._matching(tenant) or self._load(tenant)
 
     def _matching(self, tenant: Tenant) -> Snapshot | None:
         snapshot = self._by_slug.get(tenant.slug)

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from gateway import threads
 from gateway.http.exchange import Exchange
@@ -21,24 +21,11 @@ POLL_SECONDS = 0.25
 _FLUSH_SECONDS = 1
 
 
-class _Running:
-    __slots__ = ("_all", "credential", "exchange")
-
-    def __init__(self, everyone: set["_Running"], credential: Credential, exchange: Exchange) -> None:
-        self._all, self.credential, self.exchange = everyone, credential, exchange
-
-    def __enter__(self) -> None:
-        self._all.add(self)
-
-    def __exit__(self, *_: object) -> None:
-        self._all.discard(self)
-
-
 class Watch:
     """Asks the database itself, so that stopping a call depends on nothing else."""
 
     def __init__(self, snapshots: Snapshots) -> None:
-        self._running: set[_Running] = set()
+        self._running = snapshots.running
         self._last_use = snapshots.last_use
         self._tasks = [
             asyncio.create_task(_repeat(self._stop_revoked, POLL_SECONDS)),
@@ -46,8 +33,8 @@ class Watch:
         ]
 
     def running(self, caller: Caller, exchange: Exchange) -> AbstractContextManager[None]:
-        """Within this block, a revocation makes `exchange.until_client_leaves()` raise a Refusal."""
-        return _Running(self._running, caller.credential or Credential(caller.principal), exchange)
+        """Adds nothing: a request is watched from its authentication on."""
+        return nullcontext()
 
     async def stop(self) -> None:
         for task in self._tasks:
@@ -56,10 +43,11 @@ class Watch:
             await asyncio.wait_for(self._last_use.flush(), _FLUSH_SECONDS)
 
     async def _stop_revoked(self) -> None:
-        if calls := list(self._running):
-            for call in await threads.poll(_revoked, calls):
-                if call in self._running:
-                    call.exchange.interrupt(
+        if calls := self._running.copy():
+            for exchange in await threads.poll(_revoked, calls):
+                # It may have ended meanwhile, or been authenticated anew.
+                if self._running.get(exchange) is calls[exchange]:
+                    exchange.interrupt(
                         Refusal(Code.INVALID_API_KEY, "This credential was revoked while the call ran.")
                     )
 
@@ -75,8 +63,8 @@ async def _repeat(work: Callable[[], Awaitable[None]], seconds: float) -> None:
             logger.exception("%s failed.", work.__qualname__)
 
 
-def _revoked(calls: Sequence[_Running]) -> list[_Running]:
-    credentials = [call.credential for call in calls]
+def _revoked(calls: Mapping[Exchange, Credential]) -> list[Exchange]:
+    credentials = calls.values()
     # Django runs no query for an empty set.
     keys = AgentKey.unscoped.filter(pk__in={key for each in credentials for key in each.keys})
     fallen: set[object] = set(keys.exclude(retired_at=None).values_list("pk", flat=True))
@@ -86,7 +74,7 @@ def _revoked(calls: Sequence[_Running]) -> list[_Running]:
         standing = Issuer.unscoped.filter(pk__in={pk for pk, _ in issuers}, retired_at=None)
         fallen |= issuers - set(standing.values_list("pk", "revision"))
     return [
-        call
-        for call, each in zip(calls, credentials, strict=True)
+        exchange
+        for exchange, each in calls.items()
         if not fallen.isdisjoint((*each.keys, *each.revocable, *each.issuers))
     ]

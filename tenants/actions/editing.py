@@ -96,12 +96,14 @@ def editing(actor: Actor, tenant: Tenant) -> Iterator[Edit]:
     tenant.config_version = edit.tenant.config_version
 
 
-def append_revocation(tenant: Tenant, by: str, kind: str, target: str, **details: Any) -> Revocation:
-    """Save the row alone, dated by the database's clock."""
+def append_revocation(
+    tenant: Tenant, by: str, kind: str, target: str, *, covers: str = "", **details: Any
+) -> Revocation:
+    """Save the row alone, dated by the database's clock. `covers` is what tokens call it, if not `target`."""
     revocation = Revocation(tenant=tenant, by=by, kind=kind, target=target, **details)
     revocation.created_at = Tenant.objects.annotate(now=Now()).values_list("now", flat=True).get(pk=tenant.pk)
     revocation.cutoff = int(revocation.created_at.timestamp())
-    revocation.mark = Revocation.mark_of(tenant.pk, kind, target, revocation.issuer)
+    revocation.mark = Revocation.mark_of(tenant.pk, kind, covers or target, revocation.issuer)
     validate(revocation)
     revocation.save()
     return revocation

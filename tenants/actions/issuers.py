@@ -9,8 +9,8 @@ from django.core.exceptions import ValidationError
 from tenants.actions.editing import Edit, validate
 from tenants.actions.keys import checked_scopes, find_agent
 from tenants.jwks import UnusableJwks, is_secret, read_jwks
-from tenants.keys import DEFAULT_SCOPES
-from tenants.models import Issuer
+from tenants.keys import DEFAULT_SCOPES, grants
+from tenants.models import Agent, Issuer
 from tenants.validators import validate_keys_url
 
 MAX_ISSUERS = 256
@@ -22,6 +22,7 @@ _SHARED_ISSUERS = (
     "https://token.actions.githubusercontent.com",
     "https://gitlab.com",
     "https://accounts.google.com",
+    "accounts.google.com",
     "https://agent.buildkite.com",
     "https://app.terraform.io",
 )
@@ -53,7 +54,8 @@ def save_issuer(
         if same and set(stored.active_agents()) == set(granted):
             return stored
         before = stored.describe()
-        issuer.pk, issuer.created_at, issuer.revision = stored.pk, stored.created_at, stored.revision + 1
+        issuer.pk, issuer.created_at = stored.pk, stored.created_at
+        issuer.revision = stored.revision + (not _only_adds(stored, issuer, granted))
     elif Issuer.active(edit.tenant).count() >= MAX_ISSUERS:
         raise ValidationError({"name": f"A tenant has at most {MAX_ISSUERS} issuers."})
     issuer.save()
@@ -65,6 +67,19 @@ def save_issuer(
 def retire_issuer(edit: Edit, issuer: Issuer) -> None:
     """Its JWTs, and every token that came of them, are refused from now on."""
     edit.remove(issuer)
+
+
+def _only_adds(old: Issuer, new: Issuer, agents: list[Agent]) -> bool:
+    """Whether it differs only by more keys, scopes or agents, so that its tokens can stand."""
+    old_keys: list[Any] = old.jwks["keys"] if old.jwks else []
+    new_keys: list[Any] = new.jwks["keys"] if new.jwks else []
+    return (
+        all(getattr(old, each) == getattr(new, each) for each in {*Issuer.SETTINGS} - {"jwks", "scopes"})
+        and bool(old_keys) == bool(new_keys)
+        and all(key in new_keys for key in old_keys)
+        and all(grants(new.scopes, scope) for scope in old.scopes)
+        and set(old.active_agents()) <= set(agents)
+    )
 
 
 def _check_keys(issuer: Issuer) -> None:

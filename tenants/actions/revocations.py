@@ -4,11 +4,11 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import Q, QuerySet
 
 from tenants.actions.editing import Edit, append_revocation, editing
 from tenants.actions.keys import find_agent
-from tenants.models import AgentKey, Revocation, Tenant, subject_key
+from tenants.keys import AGENT_KEY_PREFIX, REST_KEY_PREFIX
+from tenants.models import AgentKey, Revocation, Tenant, revocable_name, subject_key
 from tenants.roles import Actor
 from tenants.validators import validate_identifier, validate_printable
 
@@ -16,6 +16,7 @@ Kind = Revocation.Kind
 TARGETS = (Kind.KEY, Kind.TOKEN, Kind.INSTANCE, Kind.SUBJECT, Kind.AGENT)
 # Whoever presents a credential may end it, and does nothing else as this actor.
 _HOLDER = Actor.operator("holder")
+_CREDENTIAL_PREFIXES = ("eyJ", AGENT_KEY_PREFIX, REST_KEY_PREFIX)
 
 
 def revoke(edit: Edit, *, reason: str = "", **targets: Any) -> Revocation:
@@ -29,40 +30,51 @@ def revoke(edit: Edit, *, reason: str = "", **targets: Any) -> Revocation:
     except ValidationError as error:
         raise ValidationError({kind: error.messages}) from None
 
+    if kind != Kind.AGENT and target.startswith(_CREDENTIAL_PREFIXES):
+        # It would revoke nothing, and could publish a credential in the receipt.
+        raise ValidationError({kind: "Give an id or a name. /v1/revoke takes a key or token itself."})
+
     keys = AgentKey.active(edit.tenant).select_related("agent").order_by("id")
     falling: list[AgentKey] = []
+    covers = ""
     match kind:
         case Kind.KEY:
             return _revoke_key(edit, _find_key(edit, target), reason)
-        case Kind.TOKEN if target.startswith(("eyJ", "csa_", "csr_")):
-            # It would revoke nothing, and publish a credential in the receipt.
-            raise ValidationError({kind: "Give the token's id (jti). /v1/revoke takes the token itself."})
         case Kind.SUBJECT:
-            falling = list(keys.filter(Q(subject=target) | Q(member__email=target.lower())))
-            target = subject_key(edit.tenant.journal_key(), target)
+            journal_key, name = edit.tenant.journal_key(), revocable_name(target)
+            subjects = keys.values_list("pk", "subject")
+            falling = list(keys.filter(pk__in=[pk for pk, each in subjects if revocable_name(each) == name]))
+            target, covers = subject_key(journal_key, target), subject_key(journal_key, name)
         case Kind.AGENT:
             falling = list(keys.filter(agent=find_agent(edit, target, kind)))
     key_ids = [key.pk for key in falling if edit.remove_alone(key)]
     revocation = append_revocation(
-        edit.tenant, edit.actor.public_name, kind, target, key_ids=key_ids, reason=reason
+        edit.tenant, edit.actor.public_name, kind, target, covers=covers, key_ids=key_ids, reason=reason
     )
     edit.saved(revocation)
     return revocation
 
 
 def revoke_held_key(key: AgentKey) -> Revocation:
+    # Looked for first, so that a dead key cannot keep taking the tenant's lock.
+    if earlier := earlier_revocation(key.tenant_id, Kind.KEY, str(key.pk)):
+        return earlier
     with editing(_HOLDER, key.tenant) as edit:
         return _revoke_key(edit, key, "")
 
 
 @transaction.atomic
 def revoke_held_token(tenant_id: int, token_id: str, issuer: str) -> Revocation:
-    """This is run-time state, so it raises no config version."""
+    """Only this issuer's token of that id falls, since another could choose the same. No version rises."""
     # Locked, so that a token has one revocation however many ask at once.
     tenant = Tenant.objects.select_for_update().get(pk=tenant_id)
-    return _earlier(tenant, Kind.TOKEN, token_id, issuer).first() or append_revocation(
+    return earlier_revocation(tenant_id, Kind.TOKEN, token_id, issuer) or append_revocation(
         tenant, _HOLDER.name, Kind.TOKEN, token_id, issuer=issuer
     )
+
+
+def earlier_revocation(tenant_id: int, kind: str, target: str, issuer: str = "") -> Revocation | None:
+    return Revocation.of(tenant_id).filter(mark=Revocation.mark_of(tenant_id, kind, target, issuer)).first()
 
 
 def _find_key(edit: Edit, key_id: str) -> AgentKey:
@@ -73,10 +85,6 @@ def _find_key(edit: Edit, key_id: str) -> AgentKey:
 
 def _revoke_key(edit: Edit, key: AgentKey, reason: str) -> Revocation:
     edit.remove_alone(key)
-    return _earlier(edit.tenant, Kind.KEY, str(key.pk)).first() or append_revocation(
+    return earlier_revocation(edit.tenant.pk, Kind.KEY, str(key.pk)) or append_revocation(
         edit.tenant, edit.actor.public_name, Kind.KEY, str(key.pk), reason=reason
     )
-
-
-def _earlier(tenant: Tenant, kind: str, target: str, issuer: str = "") -> QuerySet[Revocation]:
-    return Revocation.of(tenant).filter(mark=Revocation.mark_of(tenant.pk, kind, target, issuer))

@@ -103,6 +103,7 @@ class _Documents(BaseHTTPRequestHandler):
     def do_GET(self):
         idp = self.server
         idp.fetched.append(self.path)
+        idp.answering.wait(60)
         document = (
             idp.jwks if self.path.endswith("/keys") else {"issuer": idp.url, "jwks_uri": f"{idp.url}/keys"}
         )
@@ -122,10 +123,12 @@ class IdentityProvider(ThreadingHTTPServer):
         # A path of its own, since a later one may get the same port.
         self.url = f"http://127.0.0.1:{self.server_address[1]}/{unique('realm')}"
         self.key, self.status, self.fetched = new_signing_key(), 200, []
+        self.answering = threading.Event()
+        self.answering.set()
 
     @property
     def jwks(self):
-        return {"keys": [self.key.as_dict(private=False)]}
+        return {"keys": [self.key.as_dict(private=False)] if self.key else []}
 
     def sign(self, key=None, alg="ES256", **claims):
         """A claim that is None is left out."""
@@ -140,5 +143,6 @@ class IdentityProvider(ThreadingHTTPServer):
         return self
 
     def __exit__(self, *_):
+        self.answering.set()
         self.shutdown()
         self.server_close()

@@ -3,6 +3,7 @@ import time
 import pytest
 
 from tests.end_to_end.identity.support import ACCESS_TOKEN, unique
+from tests.support.processes import eventually
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def test_actors_chain_to_a_depth_of_four(tenant, key):
     agent = tenant.agent(token)
     evidence = agent.evidence(agent.chat())
     assert evidence.of_type("call.started")[0]["token"]["actors"] == ["bot", "bot", "other-bot", "bot"]
-    assert (evidence.receipt.agent, evidence.receipt.instances) == ("bot", ("lead/helper",))
+    assert (evidence.receipt.agent, evidence.receipt.instances) == ("bot", ("bot/lead/helper",))
 
 
 def test_a_delegated_token_needs_its_actor_too(tenant, idp):
@@ -126,9 +127,44 @@ def test_wrong_requests_get_oauths_errors(tenant, key):
         {"expires_in": "9" * 5000},
         {"session": "a/b"},
         {"instance_id": "a\0b"},
+        {"instance_id": "lead/helper"},
         {"scope": ["chat:write", "chat:write"]},
     ]:
         assert error_of(tenant.exchange(key, **form)) == (400, "invalid_request"), form
     assert error_of(tenant.http.post("/v1/token", json={})) == (400, "invalid_request")
     assert error_of(tenant.http.get("/v1/token")) == (405, "invalid_request")
     assert error_of(tenant.exchange("x" * 70_000)) == (413, "invalid_request")
+
+
+def test_a_backends_token_needs_a_scope_and_a_grant_for_that_backend(tenant):
+    crm, secret = unique("tools"), "secret-0123456789"
+    tenant.add("backends", name=crm, kind="mcp", url="https://mcp.example.com/mcp", api_key=secret)
+    agent = tenant.new_agent(backends=[crm])
+    key = tenant.key(agent)["key"]
+    for scope, audience in [("chat:write", crm), ("tool:mail__*", crm), ("tool:*", "provider")]:
+        narrow = tenant.token(key, scope=scope)
+        assert error_of(tenant.exchange(narrow, audience=audience)) == (400, "invalid_target")
+    tokens = [
+        tenant.token(tenant.token(key, scope=scope), audience=crm)
+        for scope in (f"tool:{crm}__get", "tool:*_get")
+    ]
+
+    def are_active():
+        replies = [tenant.http.post("/v1/introspect", data={"token": t}, auth=(crm, secret)) for t in tokens]
+        return [reply.json()["active"] for reply in replies]
+
+    assert are_active() == [True, True]
+    tenant.rest.patch(f"/agents/{agent}/", json={"backends": []}).raise_for_status()
+    assert are_active() == [False, False]
+
+
+def test_a_body_that_is_held_back_does_not_stretch_a_tokens_life(tenant, key, provider):
+    token = tenant.token(key, expires_in=2)
+
+    def body():
+        yield b'{"model": "m", '
+        eventually(lambda: tenant.agent(token).http.get("/v1/models").status_code == 401)
+        yield b'"messages": [{"role": "user", "content": "Hello"}]}'
+
+    assert tenant.agent(token).http.post("/v1/chat/completions", content=body()).status_code == 401
+    assert provider.received == []

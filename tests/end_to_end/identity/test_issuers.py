@@ -187,3 +187,15 @@ def test_failed_attempts_write_nothing(tenant, cluster, install):
         assert tenant.statuses(text) == [401]
         assert tenant.give_up(text).json() == {}
     assert [install.sql(f"SELECT count(*) FROM {table}") for table in tables] == before
+
+
+def test_tokens_outlast_an_edit_that_only_adds_keys_agents_or_scopes(tenant, idp):
+    path = f"/issuers/{tenant.trust(idp, jwks=idp.jwks, agent_claim='azp', scopes=['chat:write'])}/"
+    token, added = tenant.token(idp.sign(azp="bot")), new_signing_key().as_dict(private=False)
+    wider = {"jwks": {"keys": [added, *idp.jwks["keys"]]}, "agents": ["bot", "other-bot"], "scopes": ["*"]}
+    tenant.rest.patch(path, json=wider).raise_for_status()
+    assert tenant.statuses(token) == [200]
+    for narrower in ({"agents": ["bot"]}, {"scopes": ["chat:*"]}, {"jwks": idp.jwks}):
+        token = tenant.token(idp.sign(azp="bot"))
+        tenant.rest.patch(path, json=narrower).raise_for_status()
+        assert tenant.statuses(token) == [401]

@@ -2,6 +2,7 @@ import json
 import threading
 import time
 from base64 import b64decode, b64encode
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import pytest
@@ -182,3 +183,60 @@ def test_a_stream_outlives_its_tokens_expiry(tenant, provider):
         tenant.revoke(instance=unique("unrelated"))
         go_on.set()
         assert stream.read().endswith(b"[DONE]\n\n")
+
+
+def test_an_address_is_revoked_in_any_case(tenant, idp):
+    tenant.trust(idp)
+    address = f"{unique('Ada')}@Example.com"
+    spellings = (address, address.lower(), address.upper())
+    credentials = [idp.sign(sub=each) for each in spellings] + [tenant.key(subject=address.upper())["key"]]
+    tenant.revoke(subject=address)
+    assert tenant.statuses(*credentials) == [401] * 4
+
+
+def test_a_token_that_has_already_fallen_writes_no_revocation(tenant, idp, install):
+    tenant.trust(idp)
+    subject = unique("person")
+    children = [tenant.token(idp.sign(sub=subject)) for _ in range(2)]
+    tenant.revoke(subject=subject)
+    before = install.sql("SELECT count(*) FROM tenants_revocation")
+    assert [tenant.give_up(child).json() for child in children] == [{}, {}]
+    assert install.sql("SELECT count(*) FROM tenants_revocation") == before
+
+
+def test_a_chosen_instance_name_cannot_get_another_holder_revoked(tenant, idp):
+    tenant.trust(idp)
+    pod = unique("pod")
+    chooser = tenant.agent(tenant.token(tenant.key(subject="c-1")["key"], instance_id=pod))
+    others = [
+        idp.sign(instance_id=pod),
+        tenant.token(tenant.key(subject="c-2")["key"], instance_id=pod),
+        tenant.token(tenant.key("other-bot", subject="c-1")["key"], instance_id=pod),
+    ]
+    (shown,) = chooser.evidence(chooser.chat()).receipt.instances
+    tenant.revoke(instance=shown)
+    assert tenant.statuses(chooser.key, *others) == [401, 200, 200, 200]
+    tenant.revoke(instance=pod)
+    assert tenant.statuses(*others) == [401] * 3
+
+
+def test_a_credential_is_never_taken_as_a_name(tenant):
+    key = tenant.key()["key"]
+    for kind in ("token", "instance", "subject"):
+        for secret in (key, tenant.token(key)[:200]):
+            assert tenant.rest.post("/revocations/", json={kind: secret}).status_code == 400
+
+
+def test_a_revocation_stops_a_call_that_waits_at_a_gate(tenant, provider):
+    agent, point, asked, hung_up = tenant.new_agent(), unique("point"), threading.Event(), threading.Event()
+    tenant.add("backends", name=point, kind="authzen", url=provider.url)
+    tenant.add("policies", name=point, kind="authzen", agents=[agent], backend=point, timeout_seconds=10)
+    key = tenant.key(agent)
+    provider.will(lambda reply: asked.set() or (reply.wait_for_hangup() and hung_up.set()))
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(tenant.call, key["key"])
+        assert asked.wait(30)
+        tenant.revoke(key=key["id"])
+        # Well before the gate's own time is up.
+        assert hung_up.wait(5)
+        assert waiting.result().status_code == 401

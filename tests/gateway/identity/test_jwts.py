@@ -49,6 +49,12 @@ def test_each_kind_of_key_verifies_its_own_algorithm(kind, size, algorithm):
     assert not token.is_signed_by(keys_of(KEY.as_dict(private=False)))
 
 
+def test_padding_and_empty_members_do_not_spoil_a_key():
+    public = KEY.as_dict(private=False)
+    loose = public | {"x": public["x"] + "=", "alg": None, "use": None, "x5t": None, "key_ops": []}
+    assert read_jwt(TOKEN).is_signed_by(keys_of(loose))
+
+
 def test_keys_that_are_weak_secret_or_for_encryption_are_passed_over():
     public = KEY.as_dict(private=False)
     unfit = [

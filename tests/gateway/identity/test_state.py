@@ -76,3 +76,21 @@ def test_only_assertions_that_are_long_expired_are_forgotten(db):
     SpentAssertion.unscoped.bulk_create([*rows, SpentAssertion(mark="recent", expires_at=now)])
     assertions.forget_expired()
     assert list(SpentAssertion.unscoped.values_list("mark", flat=True)) == ["recent"]
+
+
+def test_an_issuer_that_withdraws_every_key_is_not_taken_to_be_down(db, idp, monkeypatch):
+    is_signed, token = checker(idp), idp.sign()
+    assert is_signed(token)
+    idp.key = None
+    monkeypatch.setattr(issuer_keys, "FRESH_SECONDS", 0)
+    assert not is_signed(token)
+
+
+def test_a_jwt_that_old_keys_can_check_does_not_wait_for_a_slow_issuer(db, idp, monkeypatch, caplog):
+    is_signed, token = checker(idp), idp.sign()
+    assert is_signed(token)
+    idp.answering.clear()
+    monkeypatch.setattr(issuer_keys, "FRESH_SECONDS", 0)
+    monkeypatch.setattr(issuer_keys, "PATIENCE_SECONDS", 0.01)
+    assert is_signed(token)
+    assert "No keys" not in caplog.text
