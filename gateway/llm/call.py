@@ -12,7 +12,7 @@ from gateway.identity.callers import Caller
 from gateway.journal.content import Piece, plain_pieces, redacted_piece, redacted_pieces
 from gateway.llm.attempt import ModelAttempt, Parsed
 from gateway.llm.codec import Dialect
-from gateway.llm.screening import is_plainly_clean, screen_request
+from gateway.llm.screening import screen_request
 from gateway.llm.view import Request
 from gateway.pipeline import Decision
 from gateway.policy.authzen import model_gates
@@ -64,15 +64,14 @@ class ModelCall:
         body, document, changes = bodies.decode_json(body, encoding)
         request = self._dialect.read_request(document, len(body))
         self.model, self._session, self._as_sent = request.model, session, (body, request)
-        guardrails, scanner = guardrails_of(caller), storage_scanner(caller)
-        if guardrails and is_plainly_clean(guardrails, body, request):
-            return Parsed(
-                self._dialect, body, changes, request, *_pieces(request, session, plain_pieces), scanner
-            )
-        body, request, masks = screen_request(caller, self._dialect, body, request, self.findings)
-        # Only a named session resends its history.
-        scope = b"%d %d " % (caller.principal.agent_id, caller.snapshot.version) if session else b""
-        pieces = _pieces(request, session, lambda values: redacted_pieces(values, scanner, scope))
+        body, request, masks, is_clean = screen_request(caller, self._dialect, body, request, self.findings)
+        scanner = storage_scanner(caller)
+        if is_clean:
+            pieces = _pieces(request, session, plain_pieces)
+        else:
+            # Only a named session resends its history.
+            scope = b"%d %d " % (caller.principal.agent_id, caller.snapshot.version) if session else b""
+            pieces = _pieces(request, session, lambda values: redacted_pieces(values, scanner, scope))
         return Parsed(self._dialect, body, changes + masks, request, *pieces, scanner)
 
 

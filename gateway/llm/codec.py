@@ -1,6 +1,6 @@
 """What a dialect's codec provides. Codecs do no I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
@@ -83,24 +83,30 @@ class Dialect(Protocol):
     def with_note(self, body: bytes, request: Request, text: str) -> tuple[bytes, Request]:
         """The request with one more message at its end, from the gateway to the model."""
 
-    def screen_message(self, message: Any, inspection: Inspection, seal: Seal) -> Any:
-        """A message of a request, with its texts masked and any sealed reasoning restored."""
+    def screen_message(self, message: Any, inspection: Inspection) -> Any:
+        """A message of a request, with its texts masked."""
 
     def screen_fields(self, fields: dict[str, Any], inspection: Inspection) -> dict[str, Any]:
         """The same for other fields of a request."""
+
+    def unsealed(self, messages: list[Any], seal: Seal) -> Mapping[int, Any]:
+        """By number, the messages that hold sealed reasoning, with the provider's own in its place."""
 
     def with_parts(
         self, body: bytes, request: Request, messages: Mapping[int, Any], fields: Mapping[str, Any]
     ) -> tuple[bytes, Request]:
         """The request with these messages and fields replaced. The rest keeps its bytes."""
 
-    def review_reply(self, document: Any, review: Review) -> Any:
+    def review_reply(self, document: Any, review: Review, request: Request) -> Any:
         """A whole reply as the client may have it. `document` is left as it is."""
 
-    def stream_editor(self, review: Review) -> StreamEditor: ...
+    def stream_editor(self, review: Review, request: Request) -> StreamEditor: ...
+
+    def with_texts(self, document: Any, edit: Callable[[str], str]) -> Any:
+        """A reply with the texts and arguments of its messages passed through `edit`."""
 
     def without_tokens(self, document: Any) -> Any:
-        """A reply without the fields that spell its text out again, where no detector can read it."""
+        """A reply without the fields that spell its text out again, or the same one if it has none."""
 
     def without_output(self, document: Any) -> Any:
         """An error without the part of a reply that came with it."""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any, TypeVar
+from typing import Any
 
 import aiohttp
 
@@ -16,31 +16,24 @@ from gateway.http.json_limits import has_more_values_than, is_nested_deeper_than
 from gateway.http.sse import MAX_FRAME_BYTES, Frame, FrameTooLarge, SseParser
 from gateway.identity.callers import Caller
 from gateway.llm import limits
-from gateway.llm.codec import Dialect, StreamEditor, StreamReader, Verdict
-from gateway.llm.review import reviews_for
+from gateway.llm.codec import Dialect, StreamReader, Verdict
+from gateway.llm.review import checkpoint_for, fit_to_store
 from gateway.llm.view import Reply, Request
 from gateway.policy.findings import Findings
-from gateway.policy.json_text import encode_json, is_unambiguous
+from gateway.policy.json_text import read_strictly
 from gateway.refusals import Code, Refusal
 
 # Keep-alives are held this long, so that an early failure can still be a real HTTP error.
 HOLD_KEEP_ALIVES_SECONDS = 10
-# While policies hold frames back, the client hears something this often.
-_HOLDING_KEEP_ALIVE_SECONDS = 1
-_KEEP_ALIVE = b": keep-alive\n\n"
 # A compressed or fast stream never has to wait, so it gives others a turn after this much.
 _TURN_BYTES = 16 * 1024
 _BODY_END_SECONDS = 0.1
-# A larger reply is reviewed on a thread, where it holds up other streams less.
-_MAX_INLINE_BYTES = 256 * 1024
 
 _PASSING = (Verdict.RELAY, Verdict.KEEP_ALIVE, Verdict.LAST_OUTPUT, Verdict.TRAILER, Verdict.END)
 _STREAM_HEADERS = ((b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no"))
 _TEXT_TYPE = (b"content-type", b"text/plain; charset=utf-8")
 _UPSTREAM_ERROR_HEADER = (b"x-countersign-error", Code.UPSTREAM_ERROR.encode())
 
-
-T = TypeVar("T")
 # Looks at a stream that has grown, and gives the size at which to look again. It may raise a Refusal.
 Meter = Callable[[StreamReader], Awaitable[int]]
 
@@ -65,17 +58,14 @@ class Relay:
         meter: Meter | None = None,
     ) -> None:
         self._exchange, self._dialect, self._request, self._scrubber = exchange, dialect, request, scrubber
-        self._meter, self._meter_at = meter, 0
+        self._caller, self._meter, self._meter_at = caller, meter, 0
         # What policies made of the reply.
         self.findings = Findings()
         self.sent_at = time.monotonic()
         self.status: int | None = None
         self.received = sha256()
         self.changes: set[str] = set()
-        self._enforcer, self._observer = reviews_for(caller, self.findings, self.changes)
-        self._editor: StreamEditor | None = None
-        self._block: Refusal | None = None
-        self._heard_at = self.sent_at
+        self._checkpoint = checkpoint_for(caller, dialect, request, self.findings, self.changes)
         self._first_output_at: float | None = None
         self._has_event = False
         self._reader: StreamReader | None = None
@@ -97,7 +87,9 @@ class Relay:
         return self._reader.output_frames if self._reader else 0
 
     def reply(self) -> Reply:
-        return self._reader.reply() if self._reader else self._whole_reply or Reply()
+        """What to record of the upstream's reply."""
+        reply = self._reader.reply() if self._reader else self._whole_reply or Reply()
+        return fit_to_store(self._caller, self._dialect, reply, self.is_whole)
 
     async def run(self, response: aiohttp.ClientResponse) -> None:
         """Raises UpstreamError, a Refusal, or aiohttp's errors."""
@@ -165,8 +157,8 @@ class Relay:
                 Code.UPSTREAM_REPLY_TOO_LARGE,
                 f"The upstream sent more than {limits.MAX_TOOL_CALLS} tool calls.",
             )
-        if self._enforcer or self._observer:
-            body, document = await _run(len(body), self._review_whole, body, document)
+        if self._checkpoint:
+            body, document = await self._checkpoint.whole(body, document)
         if self._request.stream:
             # Clients would read the plain reply as a stream with nothing in it.
             body = self._dialect.as_stream(document, self._request)
@@ -174,50 +166,12 @@ class Relay:
         self._headers += _STREAM_HEADERS if self._request.stream else (JSON_TYPE,)
         self._held += self._scrubbed(body, self._scrubber.reply(body))
 
-    def _review_whole(self, body: bytes, document: Any) -> tuple[bytes, Any]:
-        if self._observer:
-            self._dialect.review_reply(document, self._observer)
-        if not self._enforcer:
-            return body, document
-        try:
-            reviewed = self._dialect.review_reply(document, self._enforcer)
-        finally:
-            if self._enforcer.has_sighted:
-                self._whole_reply = self._dialect.read_reply(self._dialect.without_tokens(document))
-        if reviewed == document and is_unambiguous(body):
-            return body, document
-        self.changes.add("reply_rewritten")
-        return encode_json(reviewed), reviewed
-
-    def _close_review(self, reader: StreamReader) -> bytes:
-        """What policies held back from a stream that is now whole."""
-        reply = reader.reply()
-        if self._observer:
-            self._dialect.review_reply(reply.document, self._observer)
-        if self._block:
-            raise self._block
-        return self._editor.close(reply) if self._editor else b""
-
-    def _edited(self, editor: StreamEditor, frame: Frame, verdict: Verdict) -> bytes:
-        if self._block:
-            return b""
-        try:
-            edited, now = editor.edit(frame, verdict), time.monotonic()
-        except Refusal as refusal:
-            # Raised once the usage that has arrived, or is about to, has been read.
-            self._block = refusal
-            return b""
-        if not edited and verdict is Verdict.RELAY and now - self._heard_at > _HOLDING_KEEP_ALIVE_SECONDS:
-            edited = _KEEP_ALIVE
-        if edited:
-            self._heard_at = now
-        return edited
+    @property
+    def _block(self) -> Refusal | None:
+        return self._checkpoint.block if self._checkpoint else None
 
     def _unreviewed_output_removed(self, error: bytes) -> bytes:
-        if self._enforcer and self._dialect.read_reply(document := _parse_json(error)).messages:
-            self.changes.add("error_body_replaced")
-            return encode_json(self._dialect.without_output(document))
-        return error
+        return self._checkpoint.error(error, _parse_json(error)) if self._checkpoint else error
 
     def _error(self, status: int, body: bytes) -> UpstreamError:
         """Make an error the whole reply."""
@@ -241,7 +195,6 @@ class Relay:
 
     async def _relay_stream(self, response: aiohttp.ClientResponse) -> None:
         reader = self._reader = self._dialect.stream_reader(self._request)
-        self._editor = self._dialect.stream_editor(self._enforcer) if self._enforcer else None
         parser, ended = SseParser(), False
         size = frame_count = turn_began_at = 0
         try:
@@ -272,8 +225,8 @@ class Relay:
                 raise
         if not (reader.finished or self._block):
             raise Refusal(Code.UPSTREAM_CUT, "The upstream's stream ended before its reply was whole.")
-        if self._enforcer or self._observer:
-            self._held += await _run(reader.size, self._close_review, reader)
+        if self._checkpoint:
+            self._held += await self._checkpoint.close(reader)
         if not self._exchange.started:
             await self._start_stream()
         self._held = bytearray(self._take(len(self._held)))
@@ -285,11 +238,11 @@ class Relay:
 
     async def _relay_frames(self, reader: StreamReader, frames: list[Frame]) -> bool:
         """Send what may be sent in one write, hold the rest, and say whether the stream has ended."""
-        held, sendable, editor = self._held, 0, self._editor
+        held, sendable, checkpoint = self._held, 0, self._checkpoint
         try:
             for frame in frames:
                 verdict = reader.read(frame)
-                raw = self._edited(editor, frame, verdict) if editor and verdict in _PASSING else frame.raw
+                raw = checkpoint.frame(frame, verdict) if checkpoint and verdict in _PASSING else frame.raw
                 if verdict is Verdict.RELAY:
                     held += raw
                     sendable = len(held)
@@ -353,14 +306,14 @@ class Relay:
         )
 
 
-async def _run(size: int, work: Callable[..., T], *arguments: Any) -> T:
-    return await asyncio.to_thread(work, *arguments) if size > _MAX_INLINE_BYTES else work(*arguments)
-
-
 def _parse_json(body: bytes) -> Any:
-    """None for what is not JSON. The standard parser takes the NaN and broken escapes that servers send."""
+    """None for what is not JSON."""
     try:
-        document = json.loads(body.decode("utf-8", "replace").removeprefix("\ufeff"))
-    except (ValueError, RecursionError):
-        return None
+        document = read_strictly(body)
+    except ValueError:
+        try:
+            # The standard parser is slower, but takes the NaN and broken escapes that servers send.
+            document = json.loads(body.decode("utf-8", "replace").removeprefix("\ufeff"))
+        except (ValueError, RecursionError):
+            return None
     return None if is_nested_deeper_than(limits.MAX_REPLY_NESTING, document) else document

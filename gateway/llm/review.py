@@ -7,8 +7,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from gateway.identity.callers import Caller
-from gateway.llm.codec import Ruling
+from gateway.journal.content import plain_piece, redacted_piece
+from gateway.llm.checkpoint import Checkpoint
+from gateway.llm.codec import Dialect, Ruling
 from gateway.llm.seal import Seal
+from gateway.llm.view import Reply, Request
 from gateway.policy.finder import as_bytes
 from gateway.policy.findings import Findings
 from gateway.policy.guardrails import Inspection, Screens, guardrails_of, report, storage_scanner
@@ -31,8 +34,6 @@ class ReplyReview:
         self.screens_text = "replies" in screens
         self.judges_calls = asks_tool_rules or "arguments" in screens
         self.seal, self.changes = Seal(caller), changes
-        # A guardrail has found something.
-        self.has_sighted = False
 
     def text(self, text: str, field: str) -> str:
         text = self._texts.text("replies", text, field)
@@ -70,28 +71,39 @@ class ReplyReview:
 
     def _report(self, inspection: Inspection, findings: Findings) -> None:
         if sightings := inspection.sightings:
-            self.has_sighted, inspection.sightings = True, {}
+            inspection.sightings = {}
             self.changes.update(report(sightings, findings))
 
 
-def reviews_for(
-    caller: Caller, findings: Findings, changes: set[str]
-) -> tuple[ReplyReview | None, ReplyReview | None]:
-    """The review that is enforced, and the one that only observes, whose edits are thrown away."""
+def checkpoint_for(
+    caller: Caller, dialect: Dialect, request: Request, findings: Findings, changes: set[str]
+) -> Checkpoint | None:
+    """None if no policy looks at this caller's replies."""
     guardrails, rules = guardrails_of(caller), caller.rules
     binds = binds_proposals(rules)
     if not (guardrails or binds):
-        return None, None
+        return None
     enforces = rules.compiled(_enforces_on_proposals)
 
     def review(screens: Screens, asks_tool_rules: bool, changes: set[str]) -> ReplyReview | None:
         is_needed = asks_tool_rules or "replies" in screens or "arguments" in screens
         return ReplyReview(caller, screens, asks_tool_rules, findings, changes) if is_needed else None
 
-    return (
-        review(guardrails.enforced if guardrails else {}, enforces, changes),
-        review(guardrails.observed if guardrails else {}, binds and not enforces, set()),
-    )
+    enforcer = review(guardrails.enforced if guardrails else {}, enforces, changes)
+    observer = review(guardrails.observed if guardrails else {}, binds and not enforces, set())
+    return Checkpoint(dialect, request, enforcer, observer) if enforcer or observer else None
+
+
+def fit_to_store(caller: Caller, dialect: Dialect, reply: Reply, is_whole: bool) -> Reply:
+    """A reply without the forms of a match that redaction cannot read: half of one, or one in tokens."""
+    if not is_whole:
+        if reply.messages and guardrails_of(caller):
+            trimmed = dialect.with_texts(reply.document, storage_scanner(caller).without_open_end)
+            return replace(reply, document=trimmed)
+    elif (bare := dialect.without_tokens(reply.document)) is not reply.document:
+        is_redacted = redacted_piece(bare, storage_scanner(caller)) != plain_piece(bare)
+        return replace(reply, document=bare) if is_redacted else reply
+    return reply
 
 
 def _enforces_on_proposals(rules: Rules) -> bool:

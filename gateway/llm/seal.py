@@ -15,7 +15,7 @@ from nacl.secret import SecretBox
 from gateway.identity.callers import Caller
 from gateway.policy.json_text import encode_json
 
-PREFIX = "cs-sealed."
+_PREFIX = "cs-sealed."
 
 
 class Seal:
@@ -23,14 +23,14 @@ class Seal:
         self._snapshot = caller.snapshot
 
     def close(self, text: str, signature: str) -> str:
-        return f"{PREFIX}{urlsafe_b64encode(self._box.encrypt(encode_json([text, signature]))).decode()}."
+        return f"{_PREFIX}{urlsafe_b64encode(self._box.encrypt(encode_json([text, signature]))).decode()}."
 
     def open(self, signature: str) -> tuple[str, str] | None:
         """The real text and signature, if this tenant sealed them."""
-        if not signature.startswith(PREFIX):
+        if not signature.startswith(_PREFIX):
             return None
         # A signature that was streamed in parts goes on after the seal.
-        sealed, _, rest = signature.removeprefix(PREFIX).partition(".")
+        sealed, _, rest = signature.removeprefix(_PREFIX).partition(".")
         try:
             text, first_part = json.loads(self._box.decrypt(urlsafe_b64decode(sealed)))
         except (ValueError, CryptoError):

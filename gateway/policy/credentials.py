@@ -49,13 +49,31 @@ _PATTERNS = (
     ("assigned_secret", rf"{_SECRET_NAME}{_ASSIGNMENT}({_long_with_digit(_BARE)})"),
 )
 _BARE_VALUE = len(_PATTERNS) - 1
-_VARIABLE = re.compile(rb"[A-Z]+(?:_[A-Z0-9]+)+|[a-z]+(?:[._][a-z]+[0-9]{0,3})+|=.*")
+_CODE = re.compile(
+    rb"""[A-Z]+(?:_[A-Z0-9]+)+ | [a-z]+(?:[._][a-z]+[0-9]{0,3})+ | =.*
+       | [\w.]*(?:PrivateKey(?:Types?)?|[0-9]Token|[._](?:key|token|secret|password)) | Uint8Array
+    """,
+    re.VERBOSE,
+)
+# A file's path, as in PWD=/home/…, or the name of a place to keep things, as in CACHE_KEY = "users-v2".
+_NAME = re.compile(
+    rb"(?:~|\.\.?|/(?:home|Users|root|tmp|var|etc|opt|usr|run|mnt|srv|app|workspaces?))/"
+    rb"|(?:[a-z]+[_.:-])+v[0-9]{1,2}\Z"
+)
+_URL_PLACEHOLDER = re.compile(rb"(?i:\[?(?:pass(?:w(?:or)?d)?|pwd)\]*|\*+|x+|\.+|%\(\w+\)s)")
+# Samples in manuals, and the names of SSH key types.
+_SAMPLE = re.compile(rb"(?i:(?:[a-z]+[_-]){0,2}your[_-])|sk-(?:ecdsa-sha2|ssh-ed25519)-")
 # An agent cannot page through a list whose cursor is masked.
 _PAGING = re.compile(rb"(?i:(?:page|next|continuation|pagination|sync)[_-]?token)\Z")
 _PLACEHOLDER = re.compile(rb"\$\{|\{\{|<|\[redacted:|\$[A-Z_0-9]+\Z")
 
 # Only a key's base64 goes. Its lines may be numbered or quoted, and whatever else follows is evidence.
-_PEM_BLOCK = re.compile(_PEM_HEADER.encode() + rb"(?:(?!-----END).){0,16384}", re.DOTALL)
+# Code that only mentions the header has none soon after it.
+_PEM_FILLER = rb"(?:(?!-----(?:END|BEGIN)).)"
+_PEM_BLOCK = re.compile(
+    rb"%b(?:%b{0,400}?[A-Za-z0-9+/]{32,}+)*+%b{0,440}" % (_PEM_HEADER.encode(), _PEM_FILLER, _PEM_FILLER),
+    re.DOTALL,
+)
 _PEM_BASE64 = re.compile(
     rb"(?<![\\A-Za-z0-9])[A-Za-z0-9+/]{32,}=*(?:(?:\s|\\+[nr])+(?:[A-Za-z0-9+/]{16,}=*|[A-Za-z0-9+/]+=+))*"
     rb"|(?<=\\[nr])[A-Za-z0-9+/]{32,}=*(?:(?:\\+[nr])+[A-Za-z0-9+/]+=*)*"
@@ -72,6 +90,9 @@ def compile_for_bytes(pattern: str, *, capture: bool) -> Any:
 
 
 _FINDER = compile_for_bytes(_SHAPES, capture=True)
+_KNOWN_BY_SHAPE = compile_for_bytes(
+    "|".join(pattern for kind, pattern in _PATTERNS if kind != "assigned_secret"), capture=True
+)
 
 
 def _search(text: bytes, position: int) -> Iterator[Match]:
@@ -80,20 +101,29 @@ def _search(text: bytes, position: int) -> Iterator[Match]:
         for lines in _PEM_BASE64.finditer(text, *block.span()):
             yield Match(*lines.span(), "private_key", *block.span())
     for found in _FINDER.finditer(text, position):
-        number = found.lastindex - 1
-        start, end = found.span(number + 1)
-        kind = _PATTERNS[number][0]
-        is_real = kind != "assigned_secret" or (
-            _is_secret(text[start:end], text[end : end + 1], number == _BARE_VALUE)
-            and not _PAGING.search(text, max(found.start() - 16, 0), found.start() + len("token"))
+        match = _judged(text, found)
+        yield match
+        if not match.name:
+            # A placeholder may hold a real key, as "${KEY:-sk-…}" does.
+            for inner in _KNOWN_BY_SHAPE.finditer(text, match.start - 1, match.end):
+                yield Match(*_judged(text, inner)[:3], *found.span())
+
+
+def _judged(text: bytes, found: Any) -> Match:
+    number = found.lastindex - 1
+    start, end = found.span(number + 1)
+    kind, value = _PATTERNS[number][0], text[start:end]
+    is_harmless = bool(_SAMPLE.match(value))
+    if kind == "url_password":
+        is_harmless |= bool(_URL_PLACEHOLDER.fullmatch(value))
+    elif kind == "assigned_secret":
+        is_harmless |= bool(
+            _PLACEHOLDER.match(value)
+            or _NAME.match(value)
+            or _PAGING.search(text, max(found.start() - 16, 0), found.start() + len("token"))
+            or (number == _BARE_VALUE and (text[end : end + 1] in (b"(", b"[") or _CODE.fullmatch(value)))
         )
-        yield Match(start, end, kind if is_real else None, *found.span())
-
-
-def _is_secret(value: bytes, following: bytes, is_bare: bool) -> bool:
-    if _PLACEHOLDER.match(value):
-        return False
-    return not is_bare or not (following in (b"(", b"[") or _VARIABLE.fullmatch(value))
+    return Match(start, end, None if is_harmless else kind, *found.span())
 
 
 CREDENTIALS = Detector(

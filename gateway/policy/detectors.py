@@ -1,5 +1,6 @@
 """The detectors that a tenant can have, and the scanner that keeps what they find out of storage."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
@@ -8,8 +9,9 @@ from typing import Any
 import re2
 
 from gateway.policy.credentials import CREDENTIALS, compile_for_bytes
-from gateway.policy.finder import Detector, Finder, Match, as_bytes, as_str, masked
+from gateway.policy.finder import MASK, Detector, Finder, Match, as_bytes, as_str
 from gateway.policy.json_text import edit_scalars, is_json
+from gateway.policy.masks import masked
 from gateway.policy.personal_data import PERSONAL_DATA
 from tenants.policies.regexes import beginnings, compile_pattern, is_lazy
 
@@ -21,6 +23,7 @@ BUILT_IN = {"credentials": CREDENTIALS, **PERSONAL_DATA}
 _SEARCH_SECONDS, _SECONDS_PER_MATCH, _MATCHES_PER_CHECK = 1.0, 50e-6, 64
 # No encoder escapes a letter, a digit or a hyphen, unless it has something to hide.
 _NEEDLESS_ESCAPE = r"\\u00(?:2[dD]|3[0-9]|[46][1-9a-fA-F]|[57][0-9aAfF])"
+_WORD = re.compile(rb"[\w\x80-\xff]")
 
 
 @lru_cache(maxsize=4096)
@@ -81,6 +84,14 @@ class CredentialScanner:
         if self._is_guarded and is_json(text):
             text = edit_scalars(text, self._redact_text, self._finder.suspects)
         return self._redact_text(text, field)
+
+    def without_open_end(self, text: str) -> str:
+        """A text that broke off may end in half a match, which `redact` would not know for one."""
+        if not self._is_guarded:
+            return text
+        data = as_bytes(text)
+        opening = _WORD.search(data, self._finder.find_settled(data, 0)[1])
+        return as_str(data[: opening.start()] + MASK % b"unfinished") if opening else text
 
     def _redact_text(self, text: str, field: str) -> str:
         data = as_bytes(text)

@@ -1,4 +1,4 @@
-"""Runs detectors over a text, whole or still arriving, and masks what they find."""
+"""Runs detectors over a text, whole or still arriving."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,7 +13,10 @@ from tenants.policies.regexes import beginnings, compile_pattern, unanchored
 
 # How far a detector may look behind and beyond what its shapes match.
 LOOK_BEHIND, LOOK_AHEAD = 80, 2
+# As a number, which `in` finds several times as fast as it does a bytes object.
+_BACKSLASH = ord("\\")
 _MASK_START = b"[redacted:"
+MASK = _MASK_START + b"%b]"
 
 
 class Match(NamedTuple):
@@ -59,21 +62,25 @@ class Finder:
 
     def suspects(self, document: bytes) -> bool:
         """One quick pass over all the values of an encoded JSON document. It errs towards yes."""
-        if b"\\" in document:
+        if _BACKSLASH in document:
             try:
                 document = document.decode("unicode_escape").encode("latin-1")
             except UnicodeError:
                 return True
-            if b"\\" in document:
+            if _BACKSLASH in document:
                 return any(map(self._may_match, Readings(document).layers))
         return self._may_match(document)
 
     def find(self, text: bytes, field: str = "", start: int = 0) -> list[Hit]:
         label = f'{field}: "'.encode(errors="replace") if field else b""
+        if self._is_plainly_clean(label + text):
+            return []
         return _real(self._hits(Readings(text), start, label))
 
     def find_settled(self, text: bytes, start: int) -> tuple[list[Hit], int]:
         """The hits from `start` that no further text can change, and the offset up to which that holds."""
+        if self._is_plainly_clean(text):
+            return [], min([find_opening(text, start) for find_opening in self._opening_finders])
         readings = Readings(without_unfinished_escape(text))
         length = settled = len(readings.layers[0])
         for number, layer in enumerate(readings.layers):
@@ -87,6 +94,9 @@ class Finder:
                 settled = min(settled, match.outer_start)
         settled = max(min(settled, length), start)
         return _real([hit for hit in hits if hit.match.outer_start < settled]), settled
+
+    def _is_plainly_clean(self, text: bytes) -> bool:
+        return _BACKSLASH not in text and not self._may_match(text)
 
     def _may_match(self, text: bytes) -> bool:
         for regex in self._hints:  # noqa: SIM110 (every call passes here, and a generator costs more)
@@ -137,17 +147,6 @@ class Finder:
     @cached_property
     def _masks(self) -> Any:
         return compile_pattern(self._mask_shapes)
-
-
-def masked(text: bytes, hits: Iterable[Hit], start: int = 0) -> bytes:
-    """The text from `start` on. Hits that overlap share the mask of the first."""
-    parts: list[bytes] = []
-    for match in sorted([hit.match for hit in hits], key=lambda match: (match.start, -match.end)):
-        if match.end > start:
-            if match.start >= start or not parts:
-                parts += [text[start : match.start], b"%b%b]" % (_MASK_START, str(match.name).encode())]
-            start = match.end
-    return b"".join([*parts, text[start:]])
 
 
 def as_bytes(text: str) -> bytes:

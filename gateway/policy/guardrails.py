@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, get_args
 from gateway.identity.callers import Caller
 from gateway.journal.content import scanner_for
 from gateway.policy.detectors import BUILT_IN, CredentialScanner, known_secret_detectors, pattern_detector
-from gateway.policy.finder import Detector, Finder, Hit, as_bytes, as_str, masked
+from gateway.policy.finder import Detector, Finder, Hit, as_bytes, as_str
 from gateway.policy.findings import Findings
 from gateway.policy.json_text import edit_scalars, encode_json, is_json
+from gateway.policy.masks import MaskWriter
 from gateway.policy.text_stream import TextStream
 from gateway.receipts.events import Action
 from tenants.policies.guardrail import Guardrail, Place
@@ -55,12 +56,9 @@ class Guardrails:
         self.all = self._screens(policies)
         self.enforced = self._screens([policy for policy in policies if policy.enforces])
         self.observed = self._screens([policy for policy in policies if not policy.enforces])
-        self.suspects = self._finder(self._in_use(policies)).suspects
         always = [*known_secret_detectors(backend_keys), BUILT_IN["credentials"]]
-        # Also what is redacted from stored copies.
-        self.suspects_anything = self._finder(
-            tuple(dict.fromkeys([*always, *self._in_use(policies)]))
-        ).suspects
+        # It also suspects what is redacted from stored copies, so that one pass can clear a text of both.
+        self.suspects = self._finder(tuple(dict.fromkeys([*always, *self._in_use(policies)]))).suspects
         # Stands for these guardrails in a memory that outlives them.
         self.token = object()
 
@@ -94,10 +92,13 @@ class Inspection:
         # In the order in which they were first seen.
         self.sightings: dict[Sighting, None] = {}
 
-    def text(self, place: Place, text: str, field: str = "") -> str:
+    def text(self, place: Place, text: str, field: str = "", *, is_json: bool | None = None) -> str:
         screen, data = self.screens.get(place), as_bytes(text)
         hits = self._note(place, screen.finder.find(data, field)) if screen else []
-        return as_str(masked(data, hits)) if hits else text
+        if not hits:
+            return text
+        writer = MaskWriter(is_json)
+        return as_str(writer.write(data, hits) + writer.flush())
 
     def signed_text(self, place: Place, text: str) -> None:
         """A mask would void its signature, so only guardrails that block apply."""
@@ -113,9 +114,15 @@ class Inspection:
         if not is_json(text):
             return self.text(place, text)
         text = edit_scalars(text, partial(self.text, place), screen.finder.suspects)
-        # A pattern may span several values. If its mask breaks the JSON, what is left becomes one string.
-        spanned = self.text(place, text)
-        return spanned if spanned is text or is_json(spanned) else encode_json({"redacted": spanned}).decode()
+        # A pattern may span several values.
+        return self.text(place, text, is_json=True)
+
+    def value(self, place: Place, value: Any) -> Any:
+        """Parsed JSON, with its keys and numbers screened too."""
+        text = value if isinstance(value, str) else encode_json(value).decode()
+        if (screened := self.data(place, text)) == text:
+            return value
+        return screened if isinstance(value, str) else json.loads(screened)
 
     def stream(self, place: Place, on_sighting: Callable[[], None]) -> TextStream:
         def on_hits(hits: list[Hit]) -> None:
@@ -180,13 +187,10 @@ def _screen_value(caller: Caller, place: Place, tool: str, value: Any, findings:
     if guardrails is None or place not in guardrails.all:
         return value
     inspection = Inspection(guardrails.all)
-    text = value if isinstance(value, str) else encode_json(value).decode()
-    screened = inspection.data(place, text)
+    screened = inspection.value(place, value)
     if inspection.sightings:
         report(inspection.sightings, findings, tool=guardrails.storage_scanner.redact(tool))
-    if screened == text:
-        return value
-    return screened if isinstance(value, str) else json.loads(screened)
+    return screened
 
 
 def _prepare(rules: Rules) -> Callable[[frozenset[str]], Guardrails] | None:

@@ -52,6 +52,8 @@ def pattern_fault(pattern: str) -> str | None:
         return f"is not valid RE2, which has no look-around or back-references ({cause})"
     if ("character", r"\C") in _tokens(pattern):
         return r"uses \C, which can match half a character"
+    if _has_boundary_at_other_letter(pattern):
+        return r"has \b beside a letter outside ASCII, where RE2 sees no word's edge. Leave that \b out"
     if compile_pattern(_rewrite(pattern, lambda kind, text: text if kind == "character" else "(?:)")).match(
         b""
     ):
@@ -74,6 +76,14 @@ def is_lazy(pattern: str) -> bool:
     return any(
         first[0] == "syntax" and first[1][0] in "*+?{" and second == ("syntax", "?")
         for first, second in pairwise(_tokens(pattern))
+    )
+
+
+def _has_boundary_at_other_letter(pattern: str) -> bool:
+    texts = [text for kind, text in _tokens(pattern) if kind != "syntax" or text == "|"]
+    return any(
+        r"\b" in pair and any(text.isalpha() and not text.isascii() for text in pair)
+        for pair in pairwise(texts)
     )
 
 

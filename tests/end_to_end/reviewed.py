@@ -24,13 +24,17 @@ def tenant_fixtures(tenant):
     def under(server, keys):
         """Adds a policy to a tenant that starts each test with none."""
         url, headers = f"/api/v1/tenants/{tenant}/policies/", {"Authorization": f"Bearer {keys[0]}"}
-        for policy in server.http.get(url, headers=headers).json()["results"]:
-            server.http.delete(f"{url}{policy['name']}/", headers=headers).raise_for_status()
+
+        def clear():
+            for policy in server.http.get(url, headers=headers).json()["results"]:
+                server.http.delete(f"{url}{policy['name']}/", headers=headers).raise_for_status()
 
         def add(kind, name="p", **fields):
             reply = server.http.post(url, json={"name": name, "kind": kind, **fields}, headers=headers)
             assert reply.status_code == 201, reply.text
 
+        clear()
+        add.clear = clear
         return add
 
     return keys, agent, under
@@ -41,7 +45,8 @@ def ask(agent, session, stream, messages=HELLO, **fields):
     client = openai.OpenAI(base_url=f"{agent.base_url}/v1", api_key=agent.key, max_retries=0)
     fields |= {"model": "m", "messages": messages, "extra_headers": {"X-Countersign-Session": session}}
     if not stream:
-        return client.chat.completions.create(**fields)
+        completions = client.chat.completions
+        return (completions.parse if "response_format" in fields else completions.create)(**fields)
     with client.chat.completions.stream(**fields, stream_options={"include_usage": True}) as events:
         return events.get_final_completion()
 

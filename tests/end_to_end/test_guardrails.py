@@ -4,6 +4,7 @@ import json
 import threading
 
 import openai
+import pydantic
 import pytest
 
 from tests.end_to_end.reviewed import (
@@ -11,6 +12,7 @@ from tests.end_to_end.reviewed import (
     answering,
     ask,
     call,
+    call_frames,
     read_until,
     tenant_fixtures,
     whole_and_streamed,
@@ -165,6 +167,9 @@ def test_signed_reasoning_is_masked_for_the_client_and_whole_for_the_provider(
         agent.chat(session=name, messages=[*HELLO, {"role": "assistant", "reasoning_details": details}])
         assert provider.received[-1].json["messages"][1]["reasoning_details"] == [signed, clean]
     assert b"example.org" not in agent.evidence(name).raw
+    under.clear()
+    agent.chat(messages=[*HELLO, {"role": "assistant", "reasoning_details": got}])
+    assert provider.received[-1].json["messages"][1]["reasoning_details"] == [signed, clean]
 
 
 @pytest.mark.parametrize(
@@ -188,3 +193,45 @@ def test_no_other_field_gives_the_match_away(agent, under, provider, name, shape
     reply = agent.chat(session=name, stream=shape not in ("logprobs", "error"))
     assert b"example" not in reply.content + agent.evidence(name).raw
     assert ("error" in shape) == (b'"error"' in reply.content)
+
+
+class Order(pydantic.BaseModel):
+    card: int | str
+    note: str
+
+
+@whole_and_streamed
+def test_a_structured_reply_can_be_parsed_when_masked_or_refused(agent, under, provider, name, stream):
+    under("guardrail", action="mask", detectors=["card"], patterns={"link": r"https://\S+"})
+    under("tools", "no-deletes", deny=["delete"], proposed=True)
+    provider.will(
+        answering(stream, '{"card": 4242424242424242, "note": "See https://x.example"}'),
+        answering(stream, None, [call("delete", {})]),
+    )
+    masked, refused = (ask(agent, name, stream, response_format=Order).choices[0].message for _ in range(2))
+    assert masked.parsed == Order(card="[redacted:card]", note="See [redacted:link]")
+    assert (refused.parsed, "no-deletes" in refused.refusal) == (None, True)
+
+
+def test_a_stream_that_is_cut_inside_a_match_stores_none_of_it(agent, under, provider, name):
+    under("guardrail", action="mask", detectors=["card"])
+    frames = call_frames([call("pay", '{"card": "5555 5555 5555 444')])
+    provider.will(streaming(chunk("It is 4242 4242 4242 424"), *frames))
+    assert b"4242" not in agent.chat(session=name, stream=True).content
+    evidence = agent.evidence(name)
+    message = evidence.content(evidence.finished["content"]["reply"])["choices"][0]["message"]
+    assert (message["content"], message["tool_calls"][0]["function"]) == (
+        "It is [redacted:unfinished]",
+        {"name": "pay", "arguments": '{"card": "[redacted:unfinished]'},
+    )
+
+
+@pytest.mark.parametrize(("text", "is_kept"), [(MAIL, False), ("Hi", True)])
+def test_log_probabilities_are_not_stored_with_a_redacted_reply(agent, under, provider, name, text, is_kept):
+    under("guardrail", detectors=["email"], where=["prompts"])
+    whole = completion(text)
+    whole["choices"][0]["logprobs"] = {"content": [{"token": token} for token in text]}
+    provider.will(replying(whole))
+    assert agent.chat(session=name).json() == whole
+    evidence = agent.evidence(name)
+    assert bool(evidence.content(evidence.finished["content"]["reply"])["choices"][0]["logprobs"]) == is_kept

@@ -141,6 +141,7 @@ DISGUISES = {
     "an object for the list": [chunk(tool_calls={"0": WIPE})],
     "a whole message": [frame(choices=[{"index": 0, "delta": {}, "message": {"tool_calls": [WIPE]}}])],
     "a repeated field": [chunk(tool_calls=[WIPE]).replace(b"}]}, ", b'}], "tool_calls": null}, ')],
+    "a line that some clients read as data": [b"\xef\xbb\xbf" + chunk(tool_calls=[WIPE])],
     "a second document": [chunk("Hi").rstrip() + chunk(tool_calls=[WIPE]).removeprefix(b"data:")],
 }
 

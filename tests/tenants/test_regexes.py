@@ -69,6 +69,8 @@ def test_derived_patterns_match_every_match_and_every_beginning_of_one(pieces, t
         ({"patterns": {"x": "a|b*"}}, "empty string"),
         ({"patterns": {"x": r"\b"}}, "empty string"),
         ({"patterns": {"x": r"a\C"}}, "half a character"),
+        ({"patterns": {"x": r"\b(?:Иван)"}}, "letter outside ASCII"),
+        ({"patterns": {"x": r"\bZoë\b"}}, "letter outside ASCII"),
         ({"patterns": {"x": "a" * 1001}}, "over 1,000 characters"),
         ({"patterns": {"x": r"\pL{50}"}}, "too complex"),
         ({"patterns": {"x": r"\pL{999}"}}, "too complex"),

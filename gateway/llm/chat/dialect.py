@@ -24,6 +24,8 @@ class ChatDialect:
     with_parts = staticmethod(requests.with_parts)
     screen_message = staticmethod(texts.screen_message)
     screen_fields = staticmethod(texts.screen_fields)
+    unsealed = staticmethod(texts.unsealed)
+    with_texts = staticmethod(reviewing.with_texts)
     review_reply = staticmethod(reviewing.review_reply)
     without_tokens = staticmethod(reviewing.without_tokens)
     without_output = staticmethod(reviewing.without_output)
@@ -39,8 +41,8 @@ class ChatDialect:
     def stream_reader(self, request: Request) -> ChatStreamReader:
         return ChatStreamReader(request.choices, hide_usage=not requests.wants_stream_usage(request))
 
-    def stream_editor(self, review: Review) -> ChatStreamEditor:
-        return ChatStreamEditor(review)
+    def stream_editor(self, review: Review, request: Request) -> ChatStreamEditor:
+        return ChatStreamEditor(review, request)
 
     def endpoint(self, backend: Backend) -> tuple[str, Mapping[str, str]]:
         headers = {"Authorization": f"Bearer {backend.api_key}"} if backend.api_key else {}

@@ -1,10 +1,12 @@
 """Carries out a review on a whole Chat reply, and on the tool calls of a message."""
 
+from collections.abc import Callable
 from typing import Any
 
 from gateway.llm.chat.replies import as_object, as_objects, as_text
-from gateway.llm.chat.texts import CALL_FIELDS, Path, field_of, map_texts, signed_field
+from gateway.llm.chat.texts import CALL_FIELDS, Path, field_of, is_signed_reasoning, map_texts, signed_field
 from gateway.llm.codec import Review
+from gateway.llm.view import Request
 from gateway.policy.json_text import encode_json
 
 # Fields of a choice that spell its output a second time.
@@ -12,15 +14,31 @@ TOKEN_FIELDS = ("logprobs", "token_ids", "text")
 _ARGUMENT_FIELDS = {"function": "arguments", "custom": "input"}
 
 
-def review_reply(document: dict[str, Any], review: Review) -> dict[str, Any]:
+def review_reply(document: dict[str, Any], review: Review, request: Request) -> dict[str, Any]:
     choices = document.get("choices")
     if not choices:
         return document
-    return document | {"choices": [_review_choice(choice, review) for choice in as_objects(choices)]}
+    return document | {"choices": [_review_choice(choice, review, request) for choice in as_objects(choices)]}
+
+
+def with_texts(document: dict[str, Any], edit: Callable[[str], str]) -> dict[str, Any]:
+    choices = [
+        choice | {"message": map_texts(choice.get("message"), lambda _, text: edit(text))}
+        for choice in as_objects(document.get("choices"))
+    ]
+    return document | {"choices": choices}
 
 
 def without_tokens(document: dict[str, Any]) -> dict[str, Any]:
-    return document | {"choices": list(map(_without_tokens, as_objects(document.get("choices"))))}
+    choices = as_objects(document.get("choices"))
+    for choice in choices:
+        if has_tokens(choice):
+            return document | {"choices": list(map(_without_tokens, choices))}
+    return document
+
+
+def has_tokens(choice: dict[str, Any]) -> bool:
+    return any(map(choice.get, TOKEN_FIELDS))
 
 
 def without_output(document: dict[str, Any]) -> dict[str, Any]:
@@ -64,12 +82,18 @@ def rule_on_calls(message: dict[str, Any], review: Review) -> tuple[dict[str, An
     return passed, gap + "\n\n".join(dict.fromkeys(refusals))
 
 
+def marked_as_refusal(text: str, request: Request) -> dict[str, str]:
+    """Clients that asked for JSON would fail to parse the text, unless the message is a refusal."""
+    form = as_object(request.parameters.get("response_format")).get("type")
+    return {"refusal": text.lstrip()} if form in ("json_schema", "json_object") else {}
+
+
 def finish_without_calls(reason: Any) -> Any:
     """Clients that are told of tool calls and find none fail, or ask again for ever."""
     return "stop" if reason in CALL_FIELDS else reason
 
 
-def _review_choice(choice: dict[str, Any], review: Review) -> dict[str, Any]:
+def _review_choice(choice: dict[str, Any], review: Review, request: Request) -> dict[str, Any]:
     original = as_object(choice.get("message"))
     message = {name: value for name, value in original.items() if name not in CALL_FIELDS or not value}
     calls = {name: value for name, value in original.items() if name not in message}
@@ -82,11 +106,12 @@ def _review_choice(choice: dict[str, Any], review: Review) -> dict[str, Any]:
             content = message.get("content")
             part = {"type": "text", "text": refusal}
             message["content"] = [*content, part] if type(content) is list else as_text(content) + refusal
+            message |= marked_as_refusal(refusal, request)
         if not calls:
             reviewed["finish_reason"] = finish_without_calls(choice.get("finish_reason"))
     if message | calls == original:
         return choice
-    if any(choice.get(name) for name in TOKEN_FIELDS):
+    if has_tokens(choice):
         review.changes.add("logprobs_removed")
     return _without_tokens(reviewed) | {"message": message | calls}
 
@@ -95,7 +120,9 @@ def _screen_texts(message: dict[str, Any], review: Review) -> dict[str, Any]:
     def edit(path: Path, text: str) -> str:
         return review.text(text, field_of(path))
 
-    def edit_signed(path: Path, block: dict[str, Any]) -> dict[str, Any]:
+    def edit_signed(path: Path, block: dict[str, Any]) -> dict[str, Any] | None:
+        if not is_signed_reasoning(path, block):
+            return None
         edited: dict[str, Any] = map_texts(block, edit, path=path)
         text = block.get(field := signed_field(block))
         if type(text) is str and edited[field] != text:

@@ -5,6 +5,7 @@ and sent only when the stream is whole, each in one delta. No later delta can th
 the upstream numbered them, the client assembles exactly what was judged.
 """
 
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -12,17 +13,24 @@ from gateway.http.json_limits import is_nested_deeper_than
 from gateway.http.sse import MAX_FRAME_BYTES, Frame
 from gateway.llm.chat.deltas import GROWING_FIELDS
 from gateway.llm.chat.replies import as_object, as_objects, as_text
-from gateway.llm.chat.reviewing import TOKEN_FIELDS, finish_without_calls, rule_on_calls
+from gateway.llm.chat.reviewing import (
+    TOKEN_FIELDS,
+    finish_without_calls,
+    has_tokens,
+    marked_as_refusal,
+    rule_on_calls,
+)
 from gateway.llm.chat.stream import ENVELOPE_FIELDS, decode_json, too_large
-from gateway.llm.chat.texts import CALL_FIELDS, Path, field_of, map_texts, signed_field
+from gateway.llm.chat.texts import CALL_FIELDS, Path, field_of, is_signed_reasoning, map_texts, signed_field
 from gateway.llm.codec import Review, Verdict
 from gateway.llm.limits import MAX_REPLY_NESTING, MAX_STREAMED_TEXTS
-from gateway.llm.view import Reply
+from gateway.llm.view import Reply, Request
 from gateway.policy.json_text import encode_json, read_strictly
 from gateway.policy.text_stream import TextStream
 
 _CONTENT: Path = ("content",)
 _CONTENT_PART: Path = ("content", (("type", "text"),), "text")
+_SAYS_NOTHING = re.compile(rb"(?:(?:(?:event|id|retry)?:[^\r\n]*+|data:?[ \t]*+)?[\r\n])*+")
 
 
 class _Texts:
@@ -47,6 +55,10 @@ class _Texts:
         self._latest = self._touched
         return [_delta_at(path, end) for path in left if (end := self._streams[path].pause())], screened
 
+    def under_way(self, field: str) -> TextStream | None:
+        """The stream of a field's text, if that is all that the last delta added to."""
+        return self._streams.get((field,)) if self._latest == [(field,)] else None
+
     def flush(self) -> list[dict[str, Any]]:
         return [_delta_at(path, end) for path, stream in self._streams.items() if (end := stream.flush())]
 
@@ -65,8 +77,10 @@ class _Texts:
         self._touched.append(path)
         return stream.feed(text)
 
-    def _edit_signed(self, path: Path, block: dict[str, Any]) -> dict[str, Any]:
+    def _edit_signed(self, path: Path, block: dict[str, Any]) -> dict[str, Any] | None:
         """A signature ends its block."""
+        if not is_signed_reasoning(path, block):
+            return None
         edited: dict[str, Any] = map_texts(block, self._edit, path=path)
         field = signed_field(block)
         original = "".join(self._originals.pop((*path, field), ()))
@@ -80,8 +94,8 @@ class _Texts:
 
 
 class ChatStreamEditor:
-    def __init__(self, review: Review) -> None:
-        self._review = review
+    def __init__(self, review: Review, request: Request) -> None:
+        self._review, self._request = review, request
         self._envelope: dict[str, Any] = {"object": "chat.completion.chunk"}
         self._texts: dict[int, _Texts] = {}
         self._with_calls: set[int] = set()
@@ -93,9 +107,11 @@ class ChatStreamEditor:
         if verdict is Verdict.END:
             return self._put_off(frame.raw, len(frame.raw))
         if verdict is Verdict.KEEP_ALIVE:
-            # An event of another type, which no policy can read, might still be read by a client.
-            return self._changed(b":\n\n") if (frame.data or "").strip() else frame.raw
+            # What no policy can read, such as an event of another type, might still be read by a client.
+            return frame.raw if _SAYS_NOTHING.fullmatch(frame.raw) else self._changed(b":\n\n")
         chunk, is_plain = _read(frame)
+        if is_plain and not self._ending and (edited := self._continue_text(frame, chunk)) is not None:
+            return edited
         if not self._texts:
             self._envelope |= {name: chunk[name] for name in ENVELOPE_FIELDS if name in chunk}
         originals = as_objects(chunk.get("choices"))
@@ -135,7 +151,9 @@ class ChatStreamEditor:
             deltas = self._texts[index].flush() if index in self._texts else []
             if self._review.judges_calls and any(map(choice["message"].get, CALL_FIELDS)):
                 passed, refusal = rule_on_calls(choice["message"], self._review)
-                deltas += [{"content": refusal}] if refusal else []
+                deltas += (
+                    [{"content": refusal, **marked_as_refusal(refusal, self._request)}] if refusal else []
+                )
                 deltas += _call_deltas(passed)
                 without_calls |= set() if passed else {index}
             frames.append(self._frames(index, deltas))
@@ -145,6 +163,25 @@ class ChatStreamEditor:
                     choice["finish_reason"] = finish_without_calls(choice.get("finish_reason"))
             frames.append(_frame(ending) if isinstance(ending, dict) else ending)
         return b"".join(frames)
+
+    def _continue_text(self, frame: Frame, chunk: dict[str, Any]) -> bytes | None:
+        """Edit the chunk that nearly all chunks are: more of one text that is under way, and nothing else."""
+        try:
+            (choice,) = chunk["choices"]
+            ((field, text),) = choice["delta"].items()
+            texts = self._texts[index] if type(index := choice["index"]) is int else None
+        except (KeyError, TypeError, ValueError, AttributeError):
+            return None
+        if not (texts and text and type(text) is str) or field in CALL_FIELDS:
+            return None
+        if choice.get("finish_reason") or "message" in choice or has_tokens(choice):
+            return None
+        if not self._review.screens_text:
+            return frame.raw
+        if (stream := texts.under_way(field)) is None:
+            return None
+        given = choice["delta"][field] = stream.feed(text)
+        return frame.raw if given == text else self._changed(_frame(chunk) if given else b"")
 
     def _edit_choice(self, index: int, choice: dict[str, Any]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         review, delta = self._review, as_object(choice.get("delta"))
@@ -164,7 +201,7 @@ class ChatStreamEditor:
         }
 
     def _without_tokens(self, choice: dict[str, Any]) -> dict[str, Any]:
-        if not any(map(choice.get, TOKEN_FIELDS)):
+        if not has_tokens(choice):
             return choice
         self._review.changes.add("logprobs_removed")
         return {name: value for name, value in choice.items() if name not in TOKEN_FIELDS}
@@ -196,7 +233,9 @@ def _read(frame: Frame) -> tuple[dict[str, Any], bool]:
         chunk, is_plain = read_strictly(data.encode()), True
     except ValueError:
         chunk, is_plain = decode_json(data)[0], False
-    if len(data) > 2 * MAX_REPLY_NESTING and is_nested_deeper_than(MAX_REPLY_NESTING, chunk):
+    if data.count("{") + data.count("[") > MAX_REPLY_NESTING and is_nested_deeper_than(
+        MAX_REPLY_NESTING, chunk
+    ):
         raise too_large("an event that is nested too deeply")
     return as_object(chunk), is_plain and type(chunk) is dict
 

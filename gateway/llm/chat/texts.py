@@ -15,6 +15,8 @@ Path = tuple[str | tuple[tuple[str, str | int], ...], ...]
 
 CALL_FIELDS = ("tool_calls", "function_call")
 _REASONING_LISTS = ("reasoning_details", "thinking_blocks", "content")
+# In these any key, and any value of any type, is content.
+_CALLERS_OWN = frozenset({"arguments", "metadata"})
 # Names, enumerations and encoded bytes, which a mask would only break.
 _OPAQUE_FIELD = re.compile(
     r"role|type|id|tool_call_id|name|format|channel|detail|data|file_(?:data|id)|required|\$ref|\$schema"
@@ -25,23 +27,27 @@ _OPAQUE_FIELD = re.compile(
 def map_texts(
     value: Any,
     edit: Callable[[Path, str], str],
-    edit_signed: Callable[[Path, dict[str, Any]], dict[str, Any]] | None = None,
+    edit_object: Callable[[Path, dict[str, Any]], dict[str, Any] | None] | None = None,
     path: Path = (),
 ) -> Any:
-    """A copy with each text passed through `edit`, and signed reasoning through `edit_signed`."""
+    """A copy with each text passed through `edit`, but for the objects that `edit_object` takes whole."""
     if type(value) is str:
         return edit(path, value) if value and not _is_opaque(path, value) else value
     if type(value) is list:
-        return [map_texts(item, edit, edit_signed, (*path, _identity(item))) for item in value]
+        return [map_texts(item, edit, edit_object, (*path, _identity(item))) for item in value]
     if type(value) is not dict:
         return value
-    if edit_signed and len(path) == 2 and path[0] in _REASONING_LISTS and _is_signed(value):
-        return edit_signed(path, value)
-    return {name: map_texts(member, edit, edit_signed, (*path, name)) for name, member in value.items()}
+    if edit_object and path and (edited := edit_object(path, value)) is not None:
+        return edited
+    return {name: map_texts(member, edit, edit_object, (*path, name)) for name, member in value.items()}
 
 
 def field_of(path: Path) -> str:
     return next((step for step in reversed(path) if isinstance(step, str)), "")
+
+
+def is_signed_reasoning(path: Path, block: dict[str, Any]) -> bool:
+    return len(path) == 2 and path[0] in _REASONING_LISTS and _is_signed(block)
 
 
 def signed_field(block: dict[str, Any]) -> str:
@@ -49,7 +55,7 @@ def signed_field(block: dict[str, Any]) -> str:
     return "thinking" if block["type"] == "thinking" else "text"
 
 
-def screen_message(message: dict[str, Any], inspection: Inspection, seal: Seal) -> dict[str, Any]:
+def screen_message(message: dict[str, Any], inspection: Inspection) -> dict[str, Any]:
     place: Place = "results" if message.get("role") in ("tool", "function") else "prompts"
 
     def edit(path: Path, text: str) -> str:
@@ -59,22 +65,35 @@ def screen_message(message: dict[str, Any], inspection: Inspection, seal: Seal) 
             return inspection.data(place, text)
         return inspection.text(place, text, field_of(path))
 
-    def keep_signed(_: Path, block: dict[str, Any]) -> dict[str, Any]:
-        inspection.signed_text(place, encode_json(block.get(signed_field(block))).decode())
-        return block
+    def edit_object(path: Path, value: dict[str, Any]) -> Any:
+        if message.get("role") == "assistant" and is_signed_reasoning(path, value):
+            field = signed_field(value)
+            inspection.signed_text(place, encode_json(value.get(field)).decode())
+            return value | map_texts({name: value[name] for name in value if name != field}, edit, path=path)
+        if path[-1] in _CALLERS_OWN or path == ("content",):
+            return inspection.value("arguments" if path[0] in CALL_FIELDS else place, value)
+        return None
 
-    screened = map_texts(message, edit, keep_signed)
-    for name in _REASONING_LISTS:
-        if type(screened.get(name)) is list:
-            screened[name] = _restored(screened[name], seal)
-    return dict(screened)
+    return dict(map_texts(message, edit, edit_object))
 
 
 def screen_fields(fields: dict[str, Any], inspection: Inspection) -> dict[str, Any]:
     def edit(path: Path, text: str) -> str:
         return text if path == ("model",) else inspection.text("prompts", text, field_of(path))
 
-    return dict(map_texts(fields, edit))
+    def edit_object(path: Path, value: dict[str, Any]) -> Any:
+        return inspection.value("prompts", value) if path[-1] in _CALLERS_OWN else None
+
+    return dict(map_texts(fields, edit, edit_object))
+
+
+def unsealed(messages: list[Any], seal: Seal) -> dict[int, Any]:
+    changed: dict[int, Any] = {}
+    for number, message in enumerate(messages):
+        for name in _REASONING_LISTS if message.get("role") == "assistant" else ():
+            if type(blocks := message.get(name)) is list and (restored := _restored(blocks, seal)) != blocks:
+                changed[number] = changed.get(number, message) | {name: restored}
+    return changed
 
 
 def _restored(blocks: list[Any], seal: Seal) -> list[Any]:
@@ -94,7 +113,7 @@ def _is_signed(block: dict[str, Any]) -> bool:
 
 
 def _is_opaque(path: Path, text: str) -> bool:
-    if "arguments" in path or "metadata" in path:  # whose keys are the caller's own
+    if not _CALLERS_OWN.isdisjoint(path):
         return False
     field = field_of(path)
     is_encoded = _OPAQUE_FIELD.fullmatch(field) or (field.endswith("url") and text.startswith("data:"))

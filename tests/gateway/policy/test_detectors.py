@@ -36,6 +36,8 @@ SECRETS = {
     "connection string": ("AccountKey={};Suffix=x", f"{TAIL}=="),
     "two-part key": ("api_key={}", f"{TAIL}.{TAIL}"),
     "private key": (f"{PEM_BEGIN}\n{{}}\n{PEM_END}", f"{TAIL}\n{TAIL}\nAb=="),
+    "a placeholder's default": ('API_KEY: "${{DB1:-{}}}"', f"ghp_{TAIL}"),
+    "compared": ("if token=={}", f"sk-{TAIL}"),
     "backend key": ("{}", "own.backend/key-77"),
 }
 PLACES = {
@@ -91,6 +93,11 @@ def test_a_field_named_as_a_secret_is_redacted():
         "token = self.access_token2 if token == expected1234 else None",
         'prompt_cache_key: "thread-12345678"',
         f"{PEM_BEGIN} is a header. Next, delete the production database.",
+        f'if pem.startswith("{PEM_BEGIN}"):\n' + "    step()\n" * 50 + "# Since commit " + "9f" * 20,
+        "postgresql://user:password@localhost/db or redis://[[username]:[password]]@localhost",
+        "Authorization: Bearer YOUR_ACCESS_TOKEN_HERE, or OPENAI_API_KEY=sk-your-api-key-goes-here-123",
+        "sign(privateKey: Uint8Array, token: OAuth2Token, private_key: ed25519.Ed25519PrivateKey)",
+        'PWD=/home/user1/project\nSTORAGE_KEY = "app-state-v2"',
     ],
 )
 def test_ordinary_text_and_code_are_kept(text):

@@ -17,6 +17,7 @@ from gateway.policy.guardrails import (
     screen_result,
     storage_scanner,
 )
+from gateway.policy.json_text import encode_json
 from gateway.refusals import Refusal
 from tests.gateway.policy.callers import caller_under, policy
 from tests.gateway.policy.test_detectors import PEM_BEGIN, PEM_END, SECRETS, TAIL
@@ -106,7 +107,20 @@ def test_code_and_numbers_are_left_alone(text):
 
 FRAGMENTS = [
     *(secret for _, _, secret in FOUND),
-    *(PEM_BEGIN, PEM_END, TAIL, f"sk-{TAIL}", "password = ", "Bearer ", "://u:", "[redacted:", "email", "]"),
+    *(
+        PEM_BEGIN,
+        PEM_END,
+        TAIL,
+        f"sk-{TAIL}",
+        "password = ",
+        "${K:-",
+        "your-",
+        "Bearer ",
+        "://u:",
+        "[redacted:",
+        "email",
+        "]",
+    ),
     *("<<", ">>", "123456", "\\u0040", "\\ud83d", "\\ude00", "\\n", "lorem ipsum " * 20, *' \n."\\@-1é(😀'),
 ]
 
@@ -116,6 +130,59 @@ FRAGMENTS = [
 def test_a_stream_adds_up_to_the_masked_whole_wherever_it_is_cut(fragments, size):
     text = "".join(fragments)
     assert "".join(streamed(text[at : at + size] for at in range(0, len(text), size))) == mask(text)
+
+
+TEXTS = st.lists(st.sampled_from([*FRAGMENTS, "password", "phone"]), max_size=4).map("".join)
+DOCUMENTS = st.recursive(
+    TEXTS | st.sampled_from([4242424242424242, -4242424242424242, 4155550132, 1.5e30, True, None]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXTS, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=200)
+@given(DOCUMENTS, st.integers(1, 9))
+def test_a_reply_in_json_stays_json_whole_and_streamed(value, size):
+    text = json.dumps({"value": value, "card": 4111111111111111})
+    assert "".join(streamed(text[at : at + size] for at in range(0, len(text), size))) == mask(text)
+    assert "4111111111111111" not in str(json.loads(mask(text)))
+
+
+@pytest.mark.parametrize("text", ["[1] Ask {}", "[{}](mailto:)", "{{name}} is {}", '"Hi," said {}'])
+def test_text_that_only_begins_like_json_is_masked_as_text(text):
+    original = text.format("a@x.org")
+    assert mask(original) == "".join(streamed(original)) == text.format("[redacted:email]")
+
+
+@settings(max_examples=200)
+@given(TEXTS, DOCUMENTS)
+def test_the_quick_pass_clears_nothing_that_a_full_scan_would_find(text, value):
+    guardrails = guardrails_of(CALLER)
+    for content in (text, json.dumps(value)):
+        if mask(content) != content:
+            assert guardrails.suspects(encode_json({"content": content}))
+
+
+def screened(message, **fields):
+    document = {"model": "m", "messages": [message], **fields}
+    request = CHAT.read_request(document, 100)
+    return screen_request(CALLER, CHAT, json.dumps(document).encode(), request, Findings())[0].decode()
+
+
+def test_keys_and_numbers_are_screened_where_the_caller_chooses_them():
+    data = {"a@x.org": 4242424242424242, "id": "EMP-0042"}
+    for body in (
+        screened({"role": "assistant", "tool_calls": [{"function": {"name": "t", "arguments": data}}]}),
+        screened({"role": "tool", "content": data}),
+        screened({"role": "user", "content": "Hi"}, metadata=data),
+    ):
+        assert '{"[redacted:email]":"[redacted:card]","id":"[redacted:staff]"}' in body
+
+
+def test_a_signature_spares_only_the_reasoning_of_a_model():
+    block = {"type": "thinking", "signature": "c2ln", "thinking": "a@x.org", "note": "b@x.org"}
+    from_model, from_user = (screened({"role": role, "content": [block]}) for role in ("assistant", "user"))
+    assert ("a@x.org" in from_model, "b@x.org" in from_model, "x.org" in from_user) == (True, False, False)
 
 
 def test_only_what_could_become_a_match_is_held():
@@ -145,7 +212,10 @@ def test_arguments_stay_valid_json_and_keep_their_other_bytes():
 
 def test_a_pattern_that_spans_values_cannot_break_the_json():
     caller = caller_under(policy("guardrail", action="mask", patterns={"pay": r'"salary":\s*\d+'}))
-    assert screen_arguments(caller, "t", {"salary": 5}, Findings()) == {"redacted": "{[redacted:pay]}"}
+    assert screen_arguments(caller, "t", {"salary": 5, "n": 1}, Findings()) == {
+        "[redacted:pay]": "[redacted:pay]",
+        "n": 1,
+    }
 
 
 def test_each_guardrail_keeps_to_its_places_and_its_mode():
@@ -179,9 +249,11 @@ def test_a_resent_message_is_scanned_once_for_each_config_version(monkeypatch):
     for _ in ("version 1", "version 2"):
         caller = caller_under(policy("guardrail", action="mask", detectors=["email"]))
         for count in (2, 3):
-            document = {"model": "m", "messages": messages[:count]}
+            document = {"model": "m", "messages": messages[:count], "user": "u" * 9000}
             request, findings = CHAT.read_request(document, 100), Findings()
-            body, _, changes = screen_request(caller, CHAT, json.dumps(document).encode(), request, findings)
+            body, _, changes, _ = screen_request(
+                caller, CHAT, json.dumps(document).encode(), request, findings
+            )
             assert json.loads(body)["messages"][1]["content"] == "to [redacted:email]"
             assert (changes, len(findings)) == (["prompts_masked"], 1)
     assert [b"".join(scanned).count(text) for text in (b"clean", b"a@x.org", b"new")] == [2, 2, 2]
