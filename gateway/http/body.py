@@ -115,7 +115,8 @@ def _unreadable(complaint: str) -> Refusal:
     if complaint.startswith("recursion limit"):
         return _too_deep()
     if len(complaint) > 200:
-        complaint = f"{complaint[:100]}…{complaint[-60:]}"
+        # It quotes a key, which is not cut short, since half a secret is no longer recognised.
+        complaint = re.sub('".*"', '"…"', complaint, flags=re.DOTALL)
     return Refusal(Code.INVALID_JSON, f"The body is not valid JSON: {complaint}.")
 
 

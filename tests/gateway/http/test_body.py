@@ -58,3 +58,9 @@ def test_any_request_is_read_or_refused_cleanly(fields, message):
         return
     assert request.estimated_input_tokens > 0
     assert request.choices >= 1
+
+
+def test_a_long_repeated_key_is_not_quoted_in_part():
+    key = b"4242 " * 100
+    with pytest.raises(Refusal, match='duplicate key "…" at line 1'):
+        decode_json(b'{"%b": 1, "%b": 2}' % (key, key), b"")
