@@ -8,6 +8,8 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
+from tenants.policies.keywords import check_keywords
+
 MAX_SCHEMA_BYTES = 64 * 1024
 # With each reference replaced by its target, since the check walks every one of those.
 MAX_SCHEMA_VALUES = 10_000
@@ -52,6 +54,7 @@ def compile_schema(schema: dict[str, Any]) -> jsonschema_rs.Validator:
         raise ValueError("the schema holds something that is not JSON, such as a date or NaN") from None
     if len(text) > MAX_SCHEMA_BYTES:
         raise ValueError(f"the schema is over {MAX_SCHEMA_BYTES // 1024} KiB")
+    check_keywords(schema)
     return _compile(text)
 
 

@@ -33,6 +33,9 @@ def test_a_spec_that_cannot_mean_what_was_meant_is_refused(kind, spec, cause):
     ("schema", "cause"),
     [
         ({"type": "strin"}, "not valid at type"),
+        ({"amount": {"maximum": 100}}, '"amount", which is no keyword.*under "properties"'),
+        ({"properties": {"a": {"max": 100}}}, '"max" at properties/a, .*Did you mean "maximum"'),
+        ({"anyOf": [{"items": {"requried": []}}]}, 'at anyOf/0/items, .*Did you mean "required"'),
         ({"format": "emial"}, "Unknown format"),
         ({"properties": {"a": {"pattern": "(?=a)"}}}, "at properties/a/pattern.*cannot look around"),
         ({"patternProperties": {r"(a)\1": {}}}, "refer back"),
@@ -59,6 +62,8 @@ def test_a_schema_may_name_its_draft_and_refer_to_its_own_parts():
     schema = {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "$id": "urn:refund",
+        "x-owner": {"team": "billing"},
+        "default": {"amount": 1},
         "definitions": {"a/b": {"type": "string"}},
         "properties": {"$id": {"$ref": "#/definitions/a~1b"}, "$ref": {"$ref": "#/properties/%24id"}},
     }
