@@ -1,5 +1,6 @@
 """Form fields for a policy's spec. They only carry what was typed: the action reads and checks it."""
 
+import re
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -19,6 +20,7 @@ from tenants.policies.scalars import Written
 from tenants.policies.shapes import SEQUENCES, Field, Shape, choices_of, fields_of, shape_of
 
 _EMPTY_LIST = "[]"
+_YAML_LIST = re.compile(r"""^[ \t]*["'\[]|,""", re.MULTILINE)
 _SCALARS = (inspect.StrType, inspect.IntType, inspect.FloatType, inspect.DecimalType, inspect.DateTimeType)
 
 
@@ -37,6 +39,15 @@ class Scalar(forms.CharField):
         return Written(text) if text else None
 
 
+class Prose(Scalar):
+    """A one-line input would drop the line breaks of a text that came from a file."""
+
+    widget = widgets.UnfoldAdminTextareaWidget(attrs={"rows": 3})
+
+    def to_python(self, value: Any) -> Any:
+        return Written(value.replace("\r\n", "\n")) if value and value.strip() else None
+
+
 class Lines(forms.CharField):
     """A list, with one item a line."""
 
@@ -53,6 +64,9 @@ class Lines(forms.CharField):
         text = super().to_python(value)
         if text == _EMPTY_LIST:
             return []
+        if _YAML_LIST.search(text):
+            # As part of a pattern they would be saved, and a denial would match nothing.
+            raise ValidationError("Write one item a line, with no brackets, quotes or commas.")
         return [Written(line.strip()) for line in text.splitlines() if line.strip()] if text else None
 
 
@@ -100,6 +114,8 @@ def _form_field(name: str, field: Field) -> forms.Field:
         choices = _pairs([""] * (field.default is None) + choices_of(wanted))
         widget = widgets.UnfoldAdminSelectWidget
         return forms.TypedChoiceField(choices=choices, empty_value=None, widget=widget, **options())
+    if isinstance(wanted, inspect.StrType) and not wanted.pattern:
+        return Prose(**options())
     if isinstance(wanted, _SCALARS):
         is_time = isinstance(wanted, inspect.DateTimeType)
         return Scalar(**options("In UTC, such as 2030-01-31 17:00." if is_time else ""))

@@ -27,7 +27,7 @@ class Submission(HTMLParser):
             is_sent = "checked" in attributes
         if is_sent:
             default = "on" if attributes.get("type") == "checkbox" else ""
-            self.data.setdefault(self._name, []).append(attributes.get("value", default))
+            self.data.setdefault(self._name, []).append(attributes.get("value", default).replace("\n", ""))
 
     def handle_data(self, text):
         if self._in_textarea:
@@ -54,7 +54,7 @@ def test_adding_starts_with_the_kind(operator):
 
 
 def test_saving_any_kind_as_it_is_shown_changes_nothing(operator, acme):
-    apply(EVERY_KIND)
+    apply(EVERY_KIND + '  - {name: nudge, kind: loop, action: correct, message: "Stop.\\nThink.\\n"}\n')
     changes = Change.of(acme).count()
     for policy in Policy.active(acme):
         assert submit(operator, url(Policy, policy.pk, "change")).status_code == 302, policy
@@ -81,6 +81,9 @@ def test_a_budget_is_added_changed_and_removed_through_the_actions(operator, acm
 @pytest.mark.parametrize(
     ("kind", "fields", "field", "words"),
     [
+        ("models", {"deny": '["*opus*"]'}, "deny", "no brackets, quotes or commas"),
+        ("tools", {"deny": "ls\r\n'*delete*'"}, "deny", "no brackets, quotes or commas"),
+        ("tools", {"deny": "rm,shell"}, "deny", "no brackets, quotes or commas"),
         ("budget", {}, "__all__", "Set at least one"),
         ("budget", {"max_usd": "$5"}, "max_usd", "no currency"),
         (
@@ -91,7 +94,7 @@ def test_a_budget_is_added_changed_and_removed_through_the_actions(operator, acm
         ),
         ("budget", {"max_usd": "5", "top_ups": "- a\n- [b"}, "top_ups", "not valid YAML"),
         ("budget", {"max_usd": "5", "alert_at": "50\nhalf"}, "alert_at", "At item 2: Use a whole number"),
-        ("loop", {"agents": "a, b"}, "agents", "Give agents"),
+        ("loop", {"agents": "a b"}, "agents", "Give agents"),
         ("loop", {"name": "loop-watch"}, "name", "already exists"),
         ("arguments", {"tools": "t"}, "schema", "This is required."),
         ("authzen", {"backend": "openai"}, "backend", "Name one of kind authzen"),
