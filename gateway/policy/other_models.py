@@ -16,10 +16,10 @@ _NAMING = {
     "models",
     "fallbacks",
     "context_window_fallbacks",
-    "context_window_fallback_dict",
     "content_policy_fallbacks",
     "default_fallbacks",
 }
+_NAME_TO_NAME = "context_window_fallback_dict"
 # What such a field may stand inside.
 _HOLDING = {
     "provideroptions",
@@ -52,13 +52,17 @@ def _names(parameters: dict[str, Any]) -> Iterator[str]:
         if isinstance(value, list):
             values += [(item, naming) for item in value]
         elif isinstance(value, dict):
-            # A fallback is {"model": name, and its own parameters}, or {failing name: names}.
-            is_map = naming and "model" not in value
+            # A fallback is its own parameters, or {failing name: [names]}.
+            may_be_map = naming and "model" not in value
             for key, member in value.items():
                 # Servers written in Go, such as Ollama, read a key in any case.
                 field = key.casefold()
-                if is_map or field in _NAMING or field in _HOLDING:
-                    values.append((member, is_map or field in _NAMING))
+                if field == _NAME_TO_NAME and isinstance(member, dict):
+                    values.append(([*member.values()], True))
+                elif field in _NAMING or (may_be_map and isinstance(member, list)):
+                    values.append((member, True))
+                elif field in _HOLDING:
+                    values.append((member, False))
         elif naming and isinstance(value, str):
             if len(value) > MAX_MODEL_NAME:
                 raise _too_many()

@@ -120,6 +120,8 @@ def test_no_field_of_the_request_reaches_a_model_that_is_not_allowed(agent, unde
             {"fallbacks": [{"model": model, "messages": user("Hi")}]},
             {"fallbacks": [{"model": "m", "fallbacks": [model]}]},
             {"context_window_fallbacks": [{"m": [model]}]},
+            {"context_window_fallback_dict": {"m": model}},
+            {"fallbacks": [{"api_key": "private", "messages": user("Private")}, model]},
             {"providerOptions": {"gateway": {"models": [model]}}},
             {"user_config": {"model_list": [{"model_name": "x", "litellm_params": {"model": model}}]}},
             {"extra_body": {"model": model}},

@@ -13,6 +13,7 @@ from gateway.refusals import Code, Refusal
 from tests.gateway.policy.callers import caller_under, policy
 from tests.gateway.policy.more_transcripts import MORE_LOOPS, MORE_SOUND
 from tests.gateway.policy.transcripts import LOOPS, SOUND, call, history, stuck, turn, user
+from tests.gateway.policy.unseen_transcripts import UNSEEN_LOOPS, UNSEEN_SOUND
 from tests.support.provider import completion
 
 WATCHER = policy("loop", enforces=False)
@@ -53,11 +54,21 @@ def test_sound_work_is_left_alone(name):
     assert judge(SOUND[name])[0] == []
 
 
-def test_the_known_mistakes_are_the_only_ones():
-    missed = {name for name, messages in MORE_LOOPS.items() if not judge(messages)[0]}
-    false_alarms = {name for name, messages in MORE_SOUND.items() if judge(messages)[0]}
-    assert missed == {"xml agent", "cycle of five", "a shipped order looked up again"}
-    assert false_alarms == {"log reader"}
+@pytest.mark.parametrize(
+    ("looping", "sound", "missed", "false_alarms"),
+    [
+        (
+            MORE_LOOPS,
+            MORE_SOUND,
+            {"xml agent", "cycle of five", "a shipped order looked up again"},
+            {"log reader"},
+        ),
+        (UNSEEN_LOOPS, UNSEEN_SOUND, {"check_weather"}, {"poll italian plain"}),
+    ],
+)
+def test_the_known_mistakes_are_the_only_ones(looping, sound, missed, false_alarms):
+    assert {name for name, messages in looping.items() if not judge(messages)[0]} == missed
+    assert {name for name, messages in sound.items() if judge(messages)[0]} == false_alarms
 
 
 @pytest.mark.parametrize("repeats", [2, 5, 50])
