@@ -64,7 +64,7 @@ class Lines(forms.CharField):
         text = super().to_python(value)
         if text == _EMPTY_LIST:
             return []
-        if _YAML_LIST.search(text):
+        if text and _YAML_LIST.search(text):
             # As part of a pattern they would be saved, and a denial would match nothing.
             raise ValidationError("Write one item a line, with no brackets, quotes or commas.")
         return [Written(line.strip()) for line in text.splitlines() if line.strip()] if text else None
