@@ -44,6 +44,8 @@ class SharedRead(Generic[K, T]):
         self._keys.update(keys)
         if self._next is None:
             self._next = asyncio.create_task(self._ask())
+            # All who wait may give up first, and asyncio would then log its failure as unhandled.
+            self._next.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await _soon(asyncio.shield(self._next))
 
     async def _ask(self) -> T:

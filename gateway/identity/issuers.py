@@ -41,6 +41,7 @@ def _needs(otherwise: str) -> Iterator[None]:
 
 async def verify_issued(keys: IssuerKeys, snapshot: Snapshot, jwt: Jwt, use: str) -> Credential:
     """The first entry, by name, that the JWT satisfies decides what it is."""
+    reasons = {}
     for issuer in snapshot.issuers.values():
         if (
             issuer.settings.use == use
@@ -50,11 +51,13 @@ async def verify_issued(keys: IssuerKeys, snapshot: Snapshot, jwt: Jwt, use: str
             try:
                 credential = _credential(snapshot, issuer, jwt)
             except _Unfit as unfit:
-                _warn_once(snapshot.keys.tenant, snapshot.version, issuer.settings.name, str(unfit))
+                reasons[issuer.settings.name] = str(unfit)
                 continue
             # Taken before its own date, it would outlive a revocation made in between.
             await asyncio.sleep(jwt.time("iat") - time.time())
             return credential
+    for name, reason in reasons.items():
+        _warn_once(snapshot.keys.tenant, snapshot.version, name, reason)
     raise BadToken
 
 

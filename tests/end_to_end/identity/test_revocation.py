@@ -16,6 +16,12 @@ def payload_of(reply):
     return json.loads(b64decode(reply["receipt"]["payload"]))
 
 
+def endless(reply):
+    reply.start_stream()
+    reply.send(chunk("Hel", role="assistant") + chunk("lo"))
+    return reply.wait_for_hangup()
+
+
 def test_a_holder_ends_a_token_and_its_descendants_with_no_new_config_version(tenant):
     key = tenant.key()["key"]
     token, sibling = tenant.token(key), tenant.token(key)
@@ -148,13 +154,9 @@ def test_a_revocation_stops_a_running_stream(tenant, idp, provider, name, how):
     credential = tenant.token(key["key"] if how in ("holder", "key") else idp.sign(sub=subject))
     hung_up, go_on = threading.Event(), threading.Event()
 
-    def endless(reply):
-        reply.start_stream()
-        reply.send(chunk("Hel", role="assistant") + chunk("lo"))
-        if reply.wait_for_hangup():
-            hung_up.set()
-
-    provider.will(endless, streaming(chunk("a"), chunk("b"), go_on, ending()))
+    provider.will(
+        lambda reply: endless(reply) and hung_up.set(), streaming(chunk("a"), chunk("b"), go_on, ending())
+    )
     bystander = tenant.agent(tenant.key()["key"])
     with tenant.agent(credential).open_stream(session=name) as stream, bystander.open_stream() as other:
         {
@@ -240,3 +242,18 @@ def test_a_revocation_stops_a_call_that_waits_at_a_gate(tenant, provider):
         # Well before the gate's own time is up.
         assert hung_up.wait(5)
         assert waiting.result().status_code == 401
+
+
+def test_a_jwt_that_is_still_good_after_an_edit_of_its_issuer_gets_its_next_call(tenant, idp, provider):
+    issuer, jwt = tenant.trust(idp), idp.sign()
+    provider.will(endless)
+
+    def body():
+        yield b'{"model": "m", '
+        tenant.rest.patch(f"/issuers/{issuer}/", json={"team_claim": "team"}).raise_for_status()
+        # So the watch has seen the edit while this call was under the old entry.
+        assert b"invalid_api_key" in stream.read()
+        yield b'"messages": [{"role": "user", "content": "Hello"}]}'
+
+    with tenant.agent(jwt).open_stream() as stream:
+        assert tenant.agent(jwt).http.post("/v1/chat/completions", content=body()).status_code == 200
