@@ -194,7 +194,7 @@ async def _forward_and_settle(
             worker.writer.commit_unattended(settlement(_interrupted(attempt, intent, error)))
             raise
         settle = settlement(ending.result, following)
-        await worker.writer.commit(settle)
+        await worker.writer.commit_or_retract(settle)
         if following is None or settle.then_refusal:
             break
         intent = following

@@ -82,6 +82,17 @@ class Writer:
         self._add(entry, future)
         return future
 
+    async def commit_or_retract(self, entry: Begin | Settle) -> Placed:
+        """Commit an entry that may admit an attempt, which the caller must then settle."""
+        future = self.commit(entry)
+        try:
+            return await future
+        except asyncio.CancelledError:
+            # Between the commit and waking up, when the writer has already handed the attempt over.
+            if not future.cancelled() and not future.exception():
+                self._retract(entry)
+            raise
+
     def commit_unattended(self, entry: Settle) -> None:
         self._add(entry, None)
 
@@ -169,6 +180,9 @@ class Writer:
             logger.error("The journal could not take an entry: %s", result)
             if isinstance(entry, Settle):
                 self.commit_unattended(entry.bare())
+        self._retract(entry)
+
+    def _retract(self, entry: Begin | RaiseHold | Settle) -> None:
         if retraction := entry.retraction():
             self.commit_unattended(retraction)
 

@@ -26,7 +26,7 @@ class Admission:
         self.obstacle: Shortfall | None = None
         if self.grant.shortfalls:
             enforced = [each for each in self.grant.shortfalls if each.account.policy.enforces]
-            self.obstacle = min(enforced, key=lambda each: (each.lack, -each.retry_after), default=None)
+            self.obstacle = min(enforced, key=lambda each: each.rank(book.now), default=None)
 
     def findings(self) -> list[Finding]:
         if not (self.grant.shortfalls or self.grant.lowered):
@@ -46,8 +46,9 @@ class Admission:
 
     def refuse(self) -> Refusal:
         assert self.obstacle
-        for shortfall in self.grant.shortfalls:
-            shortfall.ledger.has_refused |= shortfall.lack is Lack.SPENT
+        for _, ledger, lack, _ in self.grant.shortfalls:
+            # One outsize call must not use up the alert that says a budget is spent.
+            ledger.has_refused |= lack is Lack.SPENT and 2 * ledger.spent >= ledger.cap
         return self.obstacle.refusal(self._book.now)
 
     def take(self, *, is_over: bool = False) -> tuple[Amounts, Amounts]:
@@ -85,11 +86,12 @@ def raise_holds(
         else:
             continue
         if account.policy.enforces:
-            others = ledger.held - holds.amounts.get(ledger.name, 0)
-            output = min(output, demand.affordable(account.meter, ledger.cap - ledger.spent - others))
+            left, others = ledger.cap - ledger.spent, ledger.held - holds.amounts.get(ledger.name, 0)
+            output = min(output, demand.affordable(account.meter, left - others))
             if output <= seen:
-                ledger.has_refused = True
-                return Shortfall(account, ledger, Lack.SPENT).refusal(book.now)
+                is_spent = demand.affordable(account.meter, left) <= seen
+                ledger.has_refused |= is_spent
+                return Shortfall(account, ledger, Lack.SPENT if is_spent else Lack.HELD).refusal(book.now)
     raised = Holds(demand.usage(output), dict(holds.amounts))
     for (_, ledger), amount in zip(entries, demand.amounts(entries, raised.usage), strict=True):
         ledger.held += amount - holds.amounts[ledger.name]

@@ -17,8 +17,9 @@ from gateway.receipts.events import Rates, Usage
 UNLIMITED_OUTPUT = 32_768
 # Providers refuse a limit above the model's own, so one that the caller did not set stays modest.
 LARGEST_SET_LIMIT = 8192
-# Other calls' holds never push a limit below this: the call waits for them instead.
-COMFORTABLE_OUTPUT = 4096
+# Other calls' holds never push a limit below this, or below this part of what is unspent if that is less.
+# The call waits for them instead.
+COMFORTABLE_OUTPUT, COMFORTABLE_PART = 4096, 16
 # The floor is a fiftieth of what the whole cap buys, within these bounds, so that a small cap is usable too.
 LOWEST_FLOOR, HIGHEST_FLOOR = 16, 256
 _NO_BOUND = 10**18
@@ -49,6 +50,8 @@ class ModelDemand(msgspec.Struct, gc=False):
     choices: int
     rates: Rates | None
     is_fallback: bool = False
+    # `input_tokens` errs high, which must not bar a request from a rate for good.
+    likely_input_tokens: int = 0
     # What the call takes if no budget lowers its limit.
     full_hold: Usage = Usage(0, 0, 0, 0, 0, True, True)
 
@@ -66,9 +69,9 @@ class ModelDemand(msgspec.Struct, gc=False):
         usage = self.full_hold
         amounts = self.amounts(entries, usage)
         for number, (_, ledger) in enumerate(entries):
-            if 2 * amounts[number] > ledger.free or usage.unpriced:
+            if 4 * amounts[number] + ledger.held >= ledger.free or usage.unpriced:
                 return self._assess_closely(entries, amounts)
-        # Nearly every call fits twice over.
+        # Nearly every call is well within its share.
         return Grant(amounts, (), usage)
 
     def _assess_closely(self, entries: Sequence[Entry], amounts: list[int]) -> Grant:
@@ -108,7 +111,8 @@ class ModelDemand(msgspec.Struct, gc=False):
         """The output tokens, over all choices, that `amount` pays for besides the input. May be negative."""
         if meter == meters.TOKENS or self.rates is None:
             return amount - self.input_tokens
-        spare = amount * pricing.PER - self.input_tokens * self.rates.input
+        # A model that costs nothing fits even a budget that is overspent.
+        spare = max(amount, 0) * pricing.PER - self.input_tokens * self.rates.input
         return spare // self.rates.output if self.rates.output else _NO_BOUND if spare >= 0 else -1
 
     def _limit_on(self, account: Account, ledger: Ledger, wanted: int) -> int | Shortfall:
@@ -121,29 +125,40 @@ class ModelDemand(msgspec.Struct, gc=False):
         )
         floor = min(wanted, max(LOWEST_FLOOR, min(HIGHEST_FLOOR, whole // 50)))
         if left < floor:
-            return Shortfall(account, ledger, Lack.SPENT)
-        # What the call gets if it is alone. A large one leaves half for the calls beside it.
+            return Shortfall(account, ledger, Lack.SIZE if whole < floor else Lack.SPENT)
         is_small = wanted <= min(left, COMFORTABLE_OUTPUT)
-        fair = wanted if is_small else min(COMFORTABLE_OUTPUT, max(left // 2, floor))
-        if free < fair:
+        least = wanted if is_small else min(COMFORTABLE_OUTPUT, max(left // COMFORTABLE_PART, floor))
+        if free < least:
             return Shortfall(account, ledger, Lack.HELD)
-        return min(wanted, max(fair, free // 2))
+        return min(wanted, max(least, _share(free, left)))
 
     def _rate_tokens(self, cap: int) -> int:
         """A rate changes no request, so it holds only a part of a limit that is large or absent."""
         asked = self.output_limit
         output = asked if asked and asked <= COMFORTABLE_OUTPUT else min(COMFORTABLE_OUTPUT, cap // 10)
-        return max(self.input_tokens, min(cap, self.input_tokens + output * self.choices))
+        return max(self.likely_input_tokens, min(cap, self.input_tokens + output * self.choices))
 
 
 Demand = ModelDemand | ToolDemand
+
+
+def _share(free: int, unspent: int) -> int:
+    """The most that one large call takes: half of what is free, and a smaller part as others hold more.
+
+    A plain half would leave nothing after a handful of calls.
+    """
+    return free * free // (2 * unspent)
 
 
 def _shortfalls(entries: Sequence[Entry], amounts: Sequence[int]) -> list[Shortfall]:
     found = []
     for (account, ledger), amount in zip(entries, amounts, strict=True):
         if amount and amount > ledger.free:
-            is_held = amount <= ledger.cap - ledger.used
-            lack = Lack.RATE if not account.is_budget else Lack.HELD if is_held else Lack.SPENT
+            if amount > ledger.cap:
+                lack = Lack.SIZE
+            elif not account.is_budget:
+                lack = Lack.RATE
+            else:
+                lack = Lack.HELD if amount <= ledger.cap - ledger.spent else Lack.SPENT
             found.append(Shortfall(account, ledger, lack, amount))
     return found

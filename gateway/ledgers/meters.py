@@ -15,7 +15,13 @@ CONCURRENT = "concurrent"
 TOOL = "tool:"
 PAYOUT = "payout:"
 
-_NOUNS = {TURNS: "model turns", TOOL_CALLS: "tool calls", CONCURRENT: "calls at once"}
+_NOUNS = {
+    TOKENS: "token{s}",
+    TURNS: "model turn{s}",
+    TOOL_CALLS: "tool call{s}",
+    REQUESTS: "request{s}",
+    CONCURRENT: "call{s} at once",
+}
 
 
 def tokens_in(usage: Usage | Totals) -> int:
@@ -34,13 +40,14 @@ def in_units(meter: str, amount: int) -> Decimal | int:
 
 def in_words(meter: str, amount: int) -> str:
     units = f"{Decimal(in_units(meter, amount)):,f}"
+    plural = "" if amount == 1 else "s"
     if meter == USD:
         return f"${units}"
     if meter.startswith(TOOL):
-        return f"{units} calls to {meter.removeprefix(TOOL)}"
+        return f"{units} call{plural} to {meter.removeprefix(TOOL)}"
     if meter.startswith(PAYOUT):
         return f"{units} in {meter.removeprefix(PAYOUT)}"
-    return f"{units} {_NOUNS.get(meter, meter)}"
+    return f"{units} {_NOUNS[meter].format(s=plural)}"
 
 
 def _places(meter: str) -> int:

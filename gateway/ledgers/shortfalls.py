@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from enum import IntEnum
+from math import inf
 from typing import NamedTuple
 
 from gateway.ledgers import meters
@@ -17,9 +18,11 @@ class Lack(IntEnum):
     """The lasting ones first: those are what a caller is told."""
 
     PRICE = 1
-    SPENT = 2
-    RATE = 3
-    HELD = 4
+    # The call is larger than the whole cap.
+    SIZE = 2
+    SPENT = 3
+    RATE = 4
+    HELD = 5
 
 
 class Shortfall(NamedTuple):
@@ -40,8 +43,19 @@ class Shortfall(NamedTuple):
 
     @property
     def retry_after(self) -> int:
-        window = self.ledger.window
-        return window.seconds_until_at_most(self.ledger.cap - self.amount) if window else 1
+        ledger = self.ledger
+        if not ledger.window:
+            return 1
+        # Running calls may use all that they hold. If that alone is too much, they may also end at any time.
+        room = ledger.cap - self.amount
+        return ledger.window.seconds_until_at_most(room - ledger.held if ledger.held <= room else room)
+
+    def rank(self, now: datetime) -> tuple[Lack, float]:
+        """Lowest for the one that keeps the call out longest."""
+        if self.lack is not Lack.SPENT:
+            return self.lack, -self.retry_after
+        end = period_end(self.account.period, now)
+        return self.lack, -end.timestamp() if end else -inf
 
     def _explain(self, now: datetime) -> tuple[Code, str]:
         account, ledger = self.account, self.ledger
@@ -52,8 +66,10 @@ class Shortfall(NamedTuple):
             )
         if self.lack is Lack.HELD:
             return Code.BUDGET_HELD, f"{allows}, and running calls hold what is left. Try again shortly."
-        if self.lack is Lack.RATE and self.amount > ledger.cap:
-            return Code.POLICY_DENIED, f"{allows}, and this request alone is larger. Send a smaller one."
+        if self.lack is Lack.SIZE:
+            code = Code.BUDGET_EXCEEDED if account.is_budget else Code.POLICY_DENIED
+            ask = "Send a smaller one, or ask" if ledger.cap else "Ask"
+            return code, f"{allows}, and this call alone needs more. {ask} an admin to raise it."
         if self.lack is Lack.RATE:
             return Code.RATE_LIMITED, f"{allows}. Try again in {self.retry_after} s."
         left = ledger.cap - ledger.spent

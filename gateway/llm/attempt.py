@@ -71,14 +71,22 @@ class ModelAttempt:
         self._route, self._backend = route, target.backend
         self._model = target.model or parsed.request.model
         self._relay: Relay | None = None
+        self._was_interrupted = False
 
     def intent(self, call_id: str, number: int, accounts: Sequence[Account]) -> Intent:
         parsed, request = self._parsed, self._parsed.request
         demand = None
         if accounts:
-            size = estimates.budgeted_input(request, parsed.body)
-            rates = self._hold_rates(Tokens(size))
-            demand = ModelDemand(accounts, size, request.output_limit, request.choices, rates, number > 1)
+            size = estimates.budgeted_input(request, parsed.body, parsed.dialect.read_message)
+            demand = ModelDemand(
+                accounts,
+                size,
+                request.output_limit,
+                request.choices,
+                self._hold_rates(Tokens(size)),
+                number > 1,
+                request.estimated_input_tokens,
+            )
             hold = demand.full_hold
         else:
             tokens = estimates.hold(request)
@@ -140,6 +148,7 @@ class ModelAttempt:
         return Ending(self._result(Outcome.COMPLETED), relay.deliver)
 
     def interrupted(self, outcome: Outcome) -> Result:
+        self._was_interrupted = True
         return self._result(outcome if self._relay else Outcome.NOT_SENT)
 
     def _prepare_body(self, output_limit: int | None) -> bytes:
@@ -210,30 +219,36 @@ class ModelAttempt:
     def _charge(self, event: CallFinished, reply: Reply, relay: Relay) -> None:
         reported = reply.tokens if relay.is_whole or event.outcome is Outcome.FAILED else None
         tokens = self._estimate(reply, relay) if reported is None else reported
+        tier = reply.service_tier or (None if relay.is_whole else self._asked_tier())
         # The reply names the model that really answered, where the request may name an alias or a deployment.
-        event.rates = self._rates(tokens, reply.model or self._model, reply.service_tier) or self._rates(
-            tokens, self._model, reply.service_tier
+        event.rates = self._rates(tokens, reply.model or self._model, tier) or self._rates(
+            tokens, self._model, tier
         )
         event.usage = pricing.charge(tokens, event.rates, estimated=reported is None)
 
     def _estimate(self, reply: Reply, relay: Relay) -> Tokens:
-        request, held = self._parsed.request, self._hold.output_tokens
-        if relay.is_whole:
+        request, held, binds = self._parsed.request, self._hold.output_tokens, self._hold.binds
+        # A client that leaves just before the usage comes must gain nothing by it.
+        if relay.is_whole and not self._was_interrupted:
             return estimates.used(request, reply, relay.silent_seconds, held)
+        unseen = estimates.output_after_hanging_up(request) if binds and self._was_interrupted else 0
         return estimates.used_until_cut(
-            request,
             reply,
             relay.output_frames,
             relay.silent_seconds,
             time.monotonic() - relay.sent_at,
-            most=held if request.output_limit or self._hold.binds else None,
+            least=Tokens(input=self._started.hold.input_tokens, output=unseen),
+            most=held if request.output_limit or binds else None,
         )
 
     def _hold_rates(self, hold: Tokens) -> Rates | None:
         """The dearest that the request can turn out: all of its input may be written to a cache."""
-        tier = self._parsed.request.parameters.get("service_tier")
-        rates = self._rates(hold, self._model, tier[:32] if isinstance(tier, str) else None)
+        rates = self._rates(hold, self._model, self._asked_tier())
         return replace(rates, input=rates.cache_write) if rates and rates.cache_write > rates.input else rates
+
+    def _asked_tier(self) -> str | None:
+        tier = self._parsed.request.parameters.get("service_tier")
+        return tier[:32] if isinstance(tier, str) else None
 
     def _rates(self, tokens: Tokens, model: str, service_tier: str | None) -> Rates | None:
         all_input = tokens.input + tokens.cached_input + tokens.cache_write

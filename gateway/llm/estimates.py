@@ -1,13 +1,17 @@
 """Token counts for calls whose provider has not reported any, or not yet."""
 
+from collections.abc import Callable, Iterable, Iterator
 from math import ceil
 from string import ascii_lowercase
+from typing import Any
 
-from gateway.llm.view import Reply, Request, Tokens
+import msgspec
+
+from gateway.llm.view import Message, Reply, Request, Tokens
 
 BYTES_PER_TOKEN = 4
-# No text that a model writes averages more.
-MOST_BYTES_PER_TOKEN = 6
+# No text that a model writes averages more. In bytes, Cyrillic and Indic scripts do.
+MOST_CHARACTERS_PER_TOKEN = 6
 # An image's tokens have nothing to do with the length of its base64.
 TOKENS_PER_ATTACHMENT = 1500
 # Held for a request that sets no output limit.
@@ -16,6 +20,8 @@ DEFAULT_OUTPUT_HOLD = 4096
 HIDDEN_TOKENS_PER_SECOND = 50
 # A provider goes on producing until it notices that a stream was cut.
 UNSEEN_TOKENS, UNSEEN_SECONDS = 16, 0.25
+# Frames come in bursts, so a stream that was cut at once can seem faster than this, and seldom is.
+_FAST_TOKENS_PER_SECOND = 500
 _WORD_BYTES = f"{ascii_lowercase} ".encode()
 _NON_ASCII_BYTES = bytes(range(128, 256))
 _SAMPLE_BYTES = 512
@@ -31,19 +37,25 @@ def hold(request: Request) -> Tokens:
     return Tokens(input=request.estimated_input_tokens * 4 // 3, output=output_limit * request.choices)
 
 
-def budgeted_input(request: Request, body: bytes) -> int:
+def budgeted_input(request: Request, body: bytes, read_message: Callable[[Any], Message]) -> int:
     """The input that a budget holds. Digits, hex and base64 take far more tokens than words do."""
-    sample = body[:: len(body) // _SAMPLE_BYTES | 1]
+    likely, text = request.estimated_input_tokens, body
+    if len(body) > likely * BYTES_PER_TOKEN:
+        # The rest is attachments, whose base64 says nothing of the text beside them.
+        texts = "".join(_texts(map(read_message, request.messages))).encode(errors="replace")
+        text = texts + msgspec.json.encode([request.tools, request.parameters])
+    sample = text[:: len(text) // _SAMPLE_BYTES | 1]
     not_words = sample.translate(None, _WORD_BYTES)
     dense = len(not_words.translate(None, _NON_ASCII_BYTES))
     # A token for four bytes of words, for two of other scripts, and for each other byte.
     scale = (len(sample) + len(not_words) + 2 * dense) / len(sample)
-    return ceil(request.estimated_input_tokens * max(scale, 4 / 3))
+    return ceil(likely * 4 / 3 + max(scale - 4 / 3, 0) * len(text) / BYTES_PER_TOKEN)
 
 
 def least_output(reply: Reply, output_frames: int) -> int:
     """Errs low, so that a provider that keeps to its limit is never cut. A few frames carry no token."""
-    return max(output_frames * 9 // 10 - 8, _output_bytes(reply) // MOST_BYTES_PER_TOKEN)
+    characters = sum(map(len, _texts(reply.messages)))
+    return max(output_frames * 9 // 10 - 8, characters // MOST_CHARACTERS_PER_TOKEN)
 
 
 def used(request: Request, reply: Reply, silent_seconds: float, held_output: int | None = None) -> Tokens:
@@ -56,42 +68,47 @@ def used(request: Request, reply: Reply, silent_seconds: float, held_output: int
 
 
 def used_until_cut(
-    request: Request,
     reply: Reply,
     output_frames: int,
     silent_seconds: float,
     seconds: float,
+    least: Tokens,
     most: int | None,
 ) -> Tokens:
-    """The use of a reply that was cut `seconds` after its request left.
+    """The use of a reply that was cut `seconds` after its request left, with at `most` this much output.
 
     It errs high, as a hold does, since a cap must hold against the provider's own count.
     """
     output = max(output_frames, _tokens_in(_output_bytes(reply)) * 4 // 3)
     if output:
-        pace = output / max(seconds - silent_seconds, UNSEEN_SECONDS)
+        sustained = max(output / UNSEEN_SECONDS, _FAST_TOKENS_PER_SECOND)
+        pace = min(output / max(seconds - silent_seconds, 0.001), sustained)
         output += UNSEEN_TOKENS + int(pace * UNSEEN_SECONDS)
     hidden = int(silent_seconds * HIDDEN_TOKENS_PER_SECOND)
-    output = min(output + hidden, max(output, DEFAULT_OUTPUT_HOLD) if most is None else most)
-    return _at_least(reply, Tokens(input=hold(request).input, output=output))
+    most = max(output, DEFAULT_OUTPUT_HOLD) if most is None else most
+    return _at_least(reply, least._replace(output=min(max(output, least.output) + hidden, most)))
+
+
+def output_after_hanging_up(request: Request) -> int:
+    """What a provider may still make of a call that the gateway stops. Many finish an unstreamed one."""
+    return (UNSEEN_TOKENS if request.stream else DEFAULT_OUTPUT_HOLD) * request.choices
 
 
 def _at_least(reply: Reply, estimate: Tokens) -> Tokens:
-    # Some servers report running counts, which are exact as far as they go.
-    so_far = reply.tokens or estimate
+    # Some servers report running counts, which are exact as far as they go. Others send zeros until the end.
+    so_far = reply.tokens if reply.tokens and any(reply.tokens) else estimate
     return so_far._replace(output=max(so_far.output, estimate.output))
 
 
 def _output_bytes(reply: Reply) -> int:
-    return sum(
-        len(text.encode(errors="replace"))
-        for message in reply.messages
-        for text in (
-            message.text,
-            message.reasoning,
-            *(call.name + call.arguments for call in message.tool_calls),
-        )
-    )
+    return sum(len(text.encode(errors="replace")) for text in _texts(reply.messages))
+
+
+def _texts(messages: Iterable[Message]) -> Iterator[str]:
+    for message in messages:
+        yield message.text
+        yield message.reasoning
+        yield from (call.name + call.arguments for call in message.tool_calls)
 
 
 def _tokens_in(size: int) -> int:

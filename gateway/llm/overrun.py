@@ -12,9 +12,9 @@ async def meter_stream(hold: Hold, reader: StreamReader) -> int:
     if not hold.binds:
         return sys.maxsize
     # Adding the reply up is spared while the stream is plainly too small.
-    if reader.size <= (plainly_within := hold.output_tokens * estimates.MOST_BYTES_PER_TOKEN):
+    if reader.size <= (plainly_within := hold.output_tokens * estimates.MOST_CHARACTERS_PER_TOKEN):
         return plainly_within
     seen = estimates.least_output(reader.reply(), reader.output_frames)
     if seen > hold.output_tokens:
         await hold.extend(seen)
-    return reader.size + (hold.output_tokens - seen) * estimates.MOST_BYTES_PER_TOKEN
+    return reader.size + (hold.output_tokens - seen) * estimates.MOST_CHARACTERS_PER_TOKEN

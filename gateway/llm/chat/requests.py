@@ -18,6 +18,9 @@ from tenants.snapshot import Backend
 _HOSTS_WITHOUT_STREAM_OPTIONS = {"api.mistral.ai"}
 _HOSTS_WITH_COMPLETION_LIMIT = (".api.openai.com", ".openai.azure.com")
 _LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
+# llama.cpp puts this before both, and other servers ignore it.
+_OVERRIDING_LIMIT_FIELD = "n_predict"
+_NO_LIMIT = MAX_TOKENS + 1
 _ATTACHMENT_FIELDS = {"image_url": "url", "input_audio": "data", "file": "file_data", "video_url": "url"}
 
 _split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -35,11 +38,7 @@ def read_request(document: dict[str, Any], size: int) -> Request:
         raise _invalid("stream", "true or false")
     if type(document.get("stream_options")) not in (dict, NoneType):
         raise _invalid("stream_options", "an object")
-    # Local servers take a negative number for no limit.
-    limit = max(
-        _integer(document, "max_completion_tokens", -MAX_TOKENS, MAX_TOKENS),
-        _integer(document, "max_tokens", -MAX_TOKENS, MAX_TOKENS),
-    )
+    limit = _output_limit(document)
     parameters = document.copy()
     del parameters["messages"]
     attachments = _attachment_sizes(messages)
@@ -47,7 +46,7 @@ def read_request(document: dict[str, Any], size: int) -> Request:
         model=model,
         stream=bool(document.get("stream")),
         choices=_integer(document, "n", 1, MAX_CHOICES) or 1,
-        output_limit=limit if limit > 0 else None,
+        output_limit=limit,
         estimated_input_tokens=estimates.input_tokens(size - sum(attachments), len(attachments)),
         messages=messages,
         tools=parameters.pop("tools", None),
@@ -97,7 +96,7 @@ def upstream_body(
         replaced["model"] = model
         changes.append("model")
     if output_limit is not None:
-        for name in _limit_fields(request, backend):
+        for name in _fields_over(output_limit, request, backend):
             replaced[name] = output_limit
             changes.append(name)
     if request.stream and not wants_stream_usage(request) and _takes_stream_options(backend.url):
@@ -109,11 +108,34 @@ def upstream_body(
     return (_encode(_split_fields(body) | replaced) if replaced else body), changes
 
 
-def _limit_fields(request: Request, backend: Backend) -> list[str]:
-    given = [name for name in _LIMIT_FIELDS if request.parameters.get(name) is not None]
-    # OpenAI's reasoning models refuse the older name, and many other servers ignore the newer one.
-    takes_newer = f".{urlsplit(backend.url).hostname}".endswith(_HOSTS_WITH_COMPLETION_LIMIT)
-    return given or ["max_completion_tokens" if takes_newer else "max_tokens"]
+def _output_limit(document: dict[str, Any]) -> int | None:
+    """The most that any server would take the request to allow, since they differ in which field wins."""
+    most = 0
+    for name in _LIMIT_FIELDS:
+        if document.get(name) is not None:
+            limit = _integer(document, name, -MAX_TOKENS, MAX_TOKENS)
+            # Local servers take zero or a negative number for no limit.
+            most = max(most, limit if limit > 0 else _NO_LIMIT)
+    if most and (overriding := document.get(_OVERRIDING_LIMIT_FIELD)) is not None:
+        most = max(most, int(overriding) if _is_within(overriding, MAX_TOKENS) else _NO_LIMIT)
+    return most if 0 < most < _NO_LIMIT else None
+
+
+def _fields_over(limit: int, request: Request, backend: Backend) -> list[str]:
+    """The fields to set so that no server makes more than `limit` tokens."""
+    given = request.parameters
+    names = [name for name in _LIMIT_FIELDS if given.get(name) is not None]
+    if not names:
+        # OpenAI's reasoning models refuse the older name, and many other servers ignore the newer one.
+        takes_newer = f".{urlsplit(backend.url).hostname}".endswith(_HOSTS_WITH_COMPLETION_LIMIT)
+        names.append("max_completion_tokens" if takes_newer else "max_tokens")
+    if given.get(_OVERRIDING_LIMIT_FIELD) is not None:
+        names.append(_OVERRIDING_LIMIT_FIELD)
+    return [name for name in names if not _is_within(given.get(name), limit)]
+
+
+def _is_within(value: Any, limit: int) -> bool:
+    return type(value) in (int, float) and 1 <= value <= limit
 
 
 @lru_cache(maxsize=4096)

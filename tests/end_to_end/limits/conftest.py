@@ -42,6 +42,7 @@ def _admin(install, server, _provider):
     config["backends"].append({"name": "down", "kind": "openai", "url": "http://127.0.0.1:1/v1"})
     config["models"] += [
         {"name": "unpriced", "targets": [{"backend": "provider"}]},
+        model | {"name": "free", "price": {"input": 0, "output": 0}},
         model | {"name": "unreachable", "targets": [{"backend": "down"}]},
         model
         | {"name": "twice", "targets": [{"backend": "provider"}, {"backend": "provider", "model": "m2"}]},

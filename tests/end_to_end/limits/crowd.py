@@ -13,6 +13,7 @@ from tests.support.server import PRICE
 
 PROMPT = [{"role": "user", "content": "Summarise the ticket. " * 20}]
 OUTPUT_TOKENS = 60
+MIXED_LIMITS = [None, 128_000, *[OUTPUT_TOKENS + 20] * 4]
 
 
 def prompt_tokens(messages):
@@ -27,15 +28,19 @@ CALL_NANOS = nanos(prompt_tokens(PROMPT), OUTPUT_TOKENS)
 
 
 class BillingProvider:
-    """A script that honours output limits, and bills each token that it makes, read or not."""
+    """A script that honours output limits, and bills each token that it makes, read or not.
 
-    def __init__(self):
+    It makes `output` tokens if it may, and `overshoot` more after the gateway has hung up.
+    """
+
+    def __init__(self, output=OUTPUT_TOKENS, overshoot=0):
         self.billed = self.running = 0
+        self._output, self._overshoot = output, overshoot
         self._lock = threading.Lock()
 
     def __call__(self, reply):
         request = reply.received.json
-        output = min(OUTPUT_TOKENS, request.get("max_tokens") or OUTPUT_TOKENS)
+        output = min(self._output, request.get("max_tokens") or self._output)
         usage = {"prompt_tokens": prompt_tokens(request["messages"]), "completion_tokens": output}
         self._add(nanos(usage["prompt_tokens"], 0), running=1)
         try:
@@ -44,9 +49,13 @@ class BillingProvider:
                 reply.whole(completion("word " * output, usage=usage))
                 return
             reply.start_stream()
-            for _ in range(output):
+            for made in range(1, output + 1):
                 self._add(nanos(0, 1))
-                reply.send(chunk("word "))
+                try:
+                    reply.send(chunk("word "))
+                except ConnectionError:
+                    self._add(nanos(0, min(self._overshoot, output - made)))
+                    return
                 time.sleep(0.002)
             reply.send(ending(usage=usage))
             reply.end_stream()
@@ -59,19 +68,19 @@ class BillingProvider:
             self.running += running
 
 
-def call_until_refused(urls, key, *, callers=200, leaving_share=0.0):
+def call_until_refused(urls, key, *, callers=200, leaving_share=0.0, prompt=PROMPT, limits=MIXED_LIMITS):
     """Each caller keeps calling, under new session names, until its budget is spent. Counts the replies."""
-    return asyncio.run(_crowd(urls, key, callers, leaving_share))
+    return asyncio.run(_crowd(urls, key, callers, leaving_share, prompt, limits))
 
 
-async def _crowd(urls, key, callers, leaving_share):
+async def _crowd(urls, key, callers, leaving_share, prompt, limits):
     replies = Counter()
 
     async def keep_calling(number):
         chance, leaves = random.Random(number), number < callers * leaving_share
         for turn in range(10_000):
-            body = {"model": "m", "messages": PROMPT, "stream": leaves or chance.random() < 0.5}
-            body |= chance.choice([{}, {"max_tokens": 128_000}, *[{"max_tokens": OUTPUT_TOKENS + 20}] * 4])
+            body = {"model": "m", "messages": prompt, "stream": leaves or chance.random() < 0.5}
+            body |= {"max_tokens": limit} if (limit := chance.choice(limits)) else {}
             headers = {"X-Countersign-Session": f"s{number}-{turn}"} if chance.random() < 0.8 else {}
             async with http.post(chance.choice(urls), json=body, headers=headers) as reply:
                 code = reply.headers.get("X-Countersign-Error", "ok")

@@ -215,9 +215,10 @@ def test_a_stream_that_runs_past_its_budget_is_cut_with_an_error_event(admin, ag
 
 
 def test_a_stream_that_fills_its_limit_exactly_is_not_cut(admin, agent, provider):
-    admin.budget(max_tokens=330)
+    admin.budget(max_tokens=400)
     provider.will(paced_words(300))
     assert agent.chat(stream=True, max_tokens=300).text.endswith("[DONE]\n\n")
+    assert provider.received[0].json["max_tokens"] == 300
 
 
 def test_a_client_that_leaves_is_charged_once_an_estimate_that_covers_what_it_got(admin, agent, provider):

@@ -8,10 +8,18 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 
 from tests.end_to_end.conftest import installed
-from tests.end_to_end.limits.crowd import CALL_NANOS, BillingProvider, call_until_refused
+from tests.end_to_end.limits.crowd import (
+    CALL_NANOS,
+    MIXED_LIMITS,
+    PROMPT,
+    BillingProvider,
+    call_until_refused,
+    nanos,
+    prompt_tokens,
+)
 from tests.support.processes import eventually
 from tests.support.provider import chunk, streaming
-from tests.support.server import standard_config
+from tests.support.server import HELLO, standard_config
 from tests.support.services import Redis
 
 CAP_NANOS = 150 * CALL_NANOS
@@ -69,9 +77,27 @@ def test_200_callers_use_nearly_all_of_a_cap_and_never_more(request, tmp_path, p
         assert settled_ledger(install) == bill.billed
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["embedded", "production"])
+@pytest.mark.parametrize(
+    ("prompt", "output", "limits"),
+    [(HELLO, 5, [None]), (HELLO, 5, [5]), (PROMPT, 60, [None]), (PROMPT * 40, 20, MIXED_LIMITS)],
+    ids=["tiny with no limit", "tiny", "no limit", "long prompts"],
+)
+def test_a_cap_of_100_calls_is_used_and_kept_whatever_their_size(
+    request, tmp_path, provider, mode, prompt, output, limits
+):
+    bill = provider.default = BillingProvider(output)
+    cap = 100 * nanos(prompt_tokens(prompt), output)
+    with serving(request, tmp_path, provider, mode, CAP | {"max_usd": cap / 1e9}) as install:
+        replies = call_until_refused(install.urls, install.key, prompt=prompt, limits=limits)
+        print(f"billed {bill.billed / cap:.2%} of the cap", dict(replies))
+        assert 0.9 * cap <= settled_ledger(install) == bill.billed <= cap
+
+
 @pytest.mark.parametrize("mode", ["embedded", slow("production")])
 def test_the_cap_holds_when_a_third_of_the_clients_leave_mid_stream(request, tmp_path, provider, mode):
-    bill = provider.default = BillingProvider()
+    bill = provider.default = BillingProvider(overshoot=25)
     with serving(request, tmp_path, provider, mode, CAP) as install:
         replies = call_until_refused(install.urls, install.key, leaving_share=1 / 3)
         spent = settled_ledger(install)

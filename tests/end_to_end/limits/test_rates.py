@@ -51,3 +51,19 @@ def test_concurrent_calls_are_capped_and_a_place_is_freed_however_a_call_ends(ad
         first.read()
     agent.evidence(second)
     assert balance(agent)["remaining"] == 2
+
+
+def test_a_request_that_probably_fits_a_window_is_not_barred_by_its_cautious_hold(admin, agent):
+    admin.rate(max_tokens=1200)
+    assert agent.chat(messages=[{"role": "user", "content": "plain word" * 400}]).status_code == 200
+
+
+def test_the_wait_allows_for_the_tokens_of_running_calls(admin, agent, provider):
+    admin.rate(max_tokens=1000, window_seconds=600)
+    provider.will(
+        replying(completion(usage={"prompt_tokens": 12, "completion_tokens": 400})),
+        streaming(chunk("a"), threading.Event()),
+    )
+    agent.chat()
+    with agent.open_stream(max_tokens=400):
+        assert int(agent.chat(max_tokens=400).headers["retry-after"]) > 500

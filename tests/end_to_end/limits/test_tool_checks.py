@@ -22,7 +22,7 @@ def test_tool_calls_count_in_all_and_per_tool_and_are_in_the_receipt(admin, agen
     assert [allowed(agent, tool, {}, name) for tool in tools] == [True, False, True, True, False]
     evidence = agent.evidence(name)
     assert (evidence.receipt.tool_calls.allowed, evidence.receipt.tool_calls.blocked) == (3, 2)
-    assert "1 calls to send_*" in evidence.of_type("tool.checked")[1]["error"]["message"]
+    assert "1 call to send_*" in evidence.of_type("tool.checked")[1]["error"]["message"]
 
 
 def test_payouts_add_up_exactly_and_the_event_names_the_amount(admin, agent, name):
@@ -42,6 +42,19 @@ def test_a_payout_with_no_plain_amount_is_refused(admin, agent):
     assert allowed(agent, "refund", '{"order": {"amount": 1}}')
     assert not allowed(agent, "refund", '{"order": {"amount": 1, "amount": 500}}')
     assert balance(agent)["spent"] == 1
+
+
+@pytest.mark.parametrize("tool", ["Shop__Refund", " shop__refund "])
+@pytest.mark.parametrize("caps", [{"payouts": REFUNDS}, {"max_calls_per_tool": {"shop__refund": 0}}])
+def test_another_spelling_of_a_tool_is_capped_too(admin, agent, tool, caps):
+    admin.budget(**caps)
+    assert not allowed(agent, tool, {"order": {"amount": 500}})
+
+
+def test_an_amount_that_is_also_given_in_another_case_is_refused(admin, agent):
+    admin.budget(payouts=REFUNDS)
+    assert not allowed(agent, "refund", {"order": {"amount": 1, "Amount": 500}})
+    assert not allowed(agent, "refund", {"order": {"amount": 1}, "ORDER": {"amount": 500}})
 
 
 def test_a_tool_that_a_rule_or_scope_denies_spends_nothing(admin, agent):
@@ -64,3 +77,10 @@ def test_model_calls_and_tool_calls_share_a_rate(admin, agent):
 @pytest.mark.parametrize("body", [{}, {"tool": 5}, {"tool": "x" * 300}, {"tool": "a", "args": {}}, []])
 def test_a_malformed_check_is_an_error_and_not_a_verdict(agent, body):
     assert agent.http.post("/v1/tools/check", json=body).status_code == 400
+
+
+def test_a_vast_payout_that_is_only_observed_is_recorded(admin, agent):
+    admin.budget(payouts=REFUNDS, mode="observe")
+    for _ in range(2):
+        reply = check(agent, "refund", {"order": {"amount": 10**18}})
+        assert agent.evidence(reply).receipt.tool_calls.allowed == 1

@@ -65,7 +65,7 @@ def test_a_granted_hold_fits_and_covers_the_limit_that_is_sent(amounts, limit, i
         "usd", sum(amounts), spent, held, limit=limit, input_tokens=input_tokens, choices=choices, rates=rates
     )
     if grant.shortfalls:
-        assert held or grant.shortfalls[0].lack is Lack.SPENT
+        assert held or grant.shortfalls[0].lack in (Lack.SPENT, Lack.SIZE)
         return
     sent = grant.lowered[0] if grant.lowered else limit or 32_768
     assert 1 <= sent <= (limit or sent)
@@ -86,7 +86,10 @@ def test_a_granted_hold_fits_and_covers_the_limit_that_is_sent(amounts, limit, i
         (999_600, 0, None, 256),
         (999_700, 0, None, Lack.SPENT),
         (999_700, 0, 200, "untouched"),
+        (0, 700_000, 128_000, 44_974),
         (0, 994_900, 128_000, 4096),
+        (983_900, 14_000, 128_000, 1000),
+        (983_900, 15_100, 128_000, Lack.HELD),
         (0, 996_900, 128_000, Lack.HELD),
         (0, 999_700, 500, Lack.HELD),
     ],
