@@ -31,6 +31,8 @@ from gateway.worker import Worker
 logger = logging.getLogger(__name__)
 
 MAX_DECISIONS = 20
+# Each edit sends a waiting call to the back of its line, so under steady edits it would never get its turn.
+MAX_WAITS = 3
 
 # A check that waits, such as a person's approval. It refuses by raising a Refusal.
 Gate = Callable[[], Awaitable[None]]
@@ -84,9 +86,9 @@ async def run(worker: Worker, tenant: str, exchange: Exchange, call: Call) -> No
         raise Refusal(Code.DRAINING, "This gateway is shutting down. Try again.")
     worker.writer.reserve_place()
     try:
-        for _ in range(MAX_DECISIONS):
+        for tries in range(MAX_DECISIONS):
             try:
-                begin, placed, decision = await _admit(worker, exchange, call, caller)
+                begin, placed, decision = await _admit(worker, exchange, call, caller, tries < MAX_WAITS)
                 break
             except Stale:
                 exchange.reply_headers = ()
@@ -103,7 +105,7 @@ async def run(worker: Worker, tenant: str, exchange: Exchange, call: Call) -> No
 
 
 async def _admit(
-    worker: Worker, exchange: Exchange, call: Call, caller: Caller
+    worker: Worker, exchange: Exchange, call: Call, caller: Caller, may_wait: bool
 ) -> tuple[Begin, Placed, Decision]:
     """Commit the call's intent, or commit its refusal and raise that."""
     call_id, name, call.findings = new_id(), None, Findings()
@@ -127,7 +129,7 @@ async def _admit(
     else:
         first = decision.attempts[0].intent(call_id, 1, accounts.for_models)
         first.findings = call.findings
-    begin, placed = await _begin(worker, exchange, caller, name, first)
+    begin, placed = await _begin(worker, exchange, caller, name, first, may_wait=may_wait)
     if begin.refusal:
         raise begin.refusal
     return begin, placed, decision
@@ -140,8 +142,11 @@ async def _begin(
     name: str | None,
     first: Intent | Check | CallRefused,
     ends_session: str | None = None,
+    may_wait: bool = True,
 ) -> tuple[Begin, Placed]:
-    begin = Begin(caller.snapshot.keys, caller.principal, name, first, caller.revocable, ends_session)
+    begin = Begin(
+        caller.snapshot.keys, caller.principal, name, first, caller.revocable, ends_session, may_wait
+    )
     try:
         placed = await worker.lines.admit(begin, exchange)
     except Quarantined as error:

@@ -31,7 +31,7 @@ class Lines:
         self._lines: dict[str, _Line] = {}
 
     async def admit(self, begin: Begin, exchange: Exchange) -> Placed:
-        key = self._stuck_account(begin) if self._lines else None
+        key = self._stuck_account(begin) if self._lines and begin.may_wait else None
         if key is None:
             try:
                 return await self._writer.commit_or_retract(begin)

@@ -2,8 +2,9 @@
 
 import json
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
+from itertools import cycle
 
 import httpx
 import pytest
@@ -142,3 +143,13 @@ def test_a_call_that_waits_for_its_own_budget_does_not_block_the_line_of_a_share
         calls[1].result()
         own_ends.set()
         assert [call.result().status_code for call in calls] == [200, 200]
+
+
+def test_a_call_that_waits_through_many_edits_is_told_of_the_budget(admin, agent, provider):
+    admin.budget(max_tokens=1500)
+    provider.will(streaming(chunk("a"), threading.Event()))
+    with agent.open_stream(max_tokens=1000), ThreadPoolExecutor(1) as pool:
+        waiting, caps = pool.submit(agent.chat, max_tokens=1000), cycle((1501, 1500))
+        while not wait([waiting], 0.05).done:
+            admin.change("cap", max_tokens=next(caps))
+    assert waiting.result().headers["x-countersign-error"] == "budget_held"

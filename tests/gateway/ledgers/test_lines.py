@@ -22,7 +22,8 @@ def test_newcomers_join_a_line_only_until_it_moves_freely(admitted, newcomer_wai
             return await answer
 
         def arrive(name):
-            begin = SimpleNamespace(name=name, demand=SimpleNamespace(accounts=[SimpleNamespace(key="cap")]))
+            demand = SimpleNamespace(accounts=[SimpleNamespace(key="cap")])
+            begin = SimpleNamespace(name=name, demand=demand, may_wait=True)
             return asyncio.create_task(lines.admit(begin, EXCHANGE))
 
         lines = Lines(SimpleNamespace(commit_or_retract=commit_or_retract))
