@@ -97,8 +97,7 @@ async def run(worker: Worker, tenant: str, exchange: Exchange, call: Call) -> No
         else:
             raise Unavailable("The configuration keeps changing.")
         if decision.attempts:
-            with worker.watch.running(caller, exchange):
-                ending = await _forward_and_settle(worker, exchange, begin, placed, decision.attempts)
+            ending = await _forward_and_settle(worker, exchange, begin, placed, decision.attempts)
             await ending.deliver()
     finally:
         worker.writer.release_place()

@@ -3,12 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 
 from gateway import threads
 from gateway.http.exchange import Exchange
 from gateway.identity.admission import revoked_now
-from gateway.identity.callers import Caller
 from gateway.identity.credentials import Credential
 from gateway.identity.snapshots import Snapshots
 from gateway.journal.errors import Unavailable
@@ -31,10 +30,6 @@ class Watch:
             asyncio.create_task(_repeat(self._stop_revoked, POLL_SECONDS)),
             asyncio.create_task(_repeat(self._last_use.flush, _FLUSH_SECONDS)),
         ]
-
-    def running(self, caller: Caller, exchange: Exchange) -> AbstractContextManager[None]:
-        """Adds nothing: a request is watched from its authentication on."""
-        return nullcontext()
 
     async def stop(self) -> None:
         for task in self._tasks:

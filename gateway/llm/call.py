@@ -16,7 +16,7 @@ from gateway.llm.screening import screen_request
 from gateway.llm.view import Request
 from gateway.pipeline import Decision
 from gateway.policy.authzen import model_gates
-from gateway.policy.decide import allowed_targets, choose_route
+from gateway.policy.decide import allowed_targets, choose_route, judge_other_models
 from gateway.policy.findings import Findings
 from gateway.policy.guardrails import guardrails_of, storage_scanner
 from gateway.policy.loops import judge_loops
@@ -49,6 +49,7 @@ class ModelCall:
         worker, session, findings, request = self._worker, self._session, self.findings, self._parsed.request
         route = choose_route(caller, request)
         targets = allowed_targets(caller, request.model, route, findings)
+        judge_other_models(caller, request, findings)
         parsed = self._parsed
         note, on_reply = judge_loops(caller, session, self._dialect, *self._as_sent, findings)
         if on_reply:

@@ -14,7 +14,6 @@ from gateway.journal.errors import Stale
 from gateway.journal.ids import new_id
 from gateway.llm.view import Request
 from gateway.pipeline import Gate
-from gateway.policy.decide import judge_other_models
 from gateway.policy.findings import Findings
 from gateway.policy.guardrails import storage_scanner
 from gateway.policy.names import observers_first, shown_name
@@ -45,7 +44,6 @@ def model_gates(
     targets: Sequence[Target],
     findings: Findings,
 ) -> list[Gate]:
-    judge_other_models(caller, request, findings)
     if not (policies := caller.rules.compiled(_for_models)):
         return []
 

@@ -62,9 +62,9 @@ class ToolCheck:
         self._values: dict[str, str] = {}
         try:
             caller.require(f"tool:{self._tool}")
-            judge_tool(caller, self._tool, given, self.findings, proposed=False)
             self._arguments = screen_arguments(caller, self._tool, given, self.findings)
             self._is_masked = self._arguments != given
+            judge_tool(caller, self._tool, self._arguments, self.findings, proposed=False)
             accounts = accounts_of(caller.rules, caller.principal, self._session)
             accounts.require_holders(self.findings)
             self._demand, self._values = tool_demand(accounts, self._tool, self._arguments, self.findings)

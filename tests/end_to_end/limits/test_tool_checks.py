@@ -84,3 +84,12 @@ def test_a_vast_payout_that_is_only_observed_is_recorded(admin, agent):
     for _ in range(2):
         reply = check(agent, "refund", {"order": {"amount": 10**18}})
         assert agent.evidence(reply).receipt.tool_calls.allowed == 1
+
+
+def test_what_is_judged_is_what_the_agent_is_told_to_run(admin, agent):
+    admin.add("policies", name="privacy", kind="guardrail", action="mask", detectors=["email"])
+    schema = {"properties": {"to": {"type": "string", "pattern": "@example.com$"}}}
+    admin.add("policies", name="inside", kind="arguments", tools=["send"], schema=schema)
+    assert not allowed(agent, "send", {"to": "someone@example.com"})
+    masked = check(agent, "note", {"to": "someone@example.com"}).json()
+    assert masked == {"allowed": True, "arguments": {"to": "[redacted:email]"}}
