@@ -9,24 +9,26 @@ from tenants.snapshot import EvidenceKeys
 
 
 class Hold:
-    __slots__ = ("_intent", "_keys", "_placed", "_writer", "output_tokens")
+    __slots__ = ("_demand", "_keys", "_placed", "_started", "_writer", "output_tokens")
 
     def __init__(self, writer: Writer, keys: EvidenceKeys, placed: Placed, intent: Intent) -> None:
-        self._writer, self._keys, self._placed, self._intent = writer, keys, placed, intent
+        self._writer, self._keys, self._placed = writer, keys, placed
+        # Not the intent itself, which refers to its attempt: a cycle would keep every body until a collection.
+        self._started, self._demand = intent.event, intent.demand
         self.output_tokens = intent.event.hold.output_tokens
 
     @property
     def binds(self) -> bool:
         """Whether an enforced budget counts on the output staying within it."""
-        demand = self._intent.demand
+        demand = self._demand
         return demand is not None and any(
             account.pays_for_output and account.policy.enforces for account in demand.accounts
         )
 
     async def extend(self, seen: int) -> None:
         """Hold more than `seen` output tokens, or raise the Refusal of the budget that has no more."""
-        assert self._intent.demand
-        entry = RaiseHold(self._keys, self._placed, self._intent.event, self._intent.demand, seen)
+        assert self._demand
+        entry = RaiseHold(self._keys, self._placed, self._started, self._demand, seen)
         await self._writer.commit(entry)
         if isinstance(entry.answer, Refusal):
             raise entry.answer
