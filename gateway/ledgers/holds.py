@@ -13,7 +13,7 @@ class Hold:
 
     def __init__(self, writer: Writer, keys: EvidenceKeys, placed: Placed, intent: Intent) -> None:
         self._writer, self._keys, self._placed = writer, keys, placed
-        # Not the intent itself, which refers to its attempt: a cycle would keep every body until a collection.
+        # Not the intent itself, which refers to its attempt: a cycle keeps every body until a collection.
         self._started, self._demand = intent.event, intent.demand
         self.output_tokens = intent.event.hold.output_tokens
 
