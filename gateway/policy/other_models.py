@@ -30,10 +30,14 @@ _HOLDING = {
     "model_list",
     "litellm_params",
 }
+_SEARCHED = {*_NAMING, _NAME_TO_NAME, *_HOLDING}
 
 
 def other_models(request: Request) -> list[str]:
     """Each once. They go upstream as they are written, by no route. Raises a Refusal."""
+    fields = request.parameters.keys() - {"model"}
+    if "," not in request.model and _SEARCHED.isdisjoint(map(str.casefold, fields)):
+        return []
     # LiteLLM asks every model of a comma-separated name.
     names = {part.strip(): None for name in _names(request.parameters) for part in name.split(",")}
     others = [name for name in names if name and name != request.model]

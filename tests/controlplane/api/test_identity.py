@@ -43,12 +43,14 @@ def test_an_unsafe_or_wrong_issuer_is_refused_by_field(rest, acme, changes, fiel
 
 
 def test_an_issuer_is_logged_without_the_subjects_that_it_names(rest, acme):
-    assert rest.post("issuers/", ISSUER | {"required_claims": {"sub": "alice"}}).status_code == 201
-    assert rest.patch("issuers/sso/", {"required_claims": {"sub": "bob-7"}}).json()["audience"] == "gateway"
+    assert rest.post("issuers/", ISSUER | {"required_claims": {"sub": "user-5"}}).status_code == 201
+    assert (
+        rest.patch("issuers/sso/", {"required_claims": {"sub": "outsider-7"}}).json()["audience"] == "gateway"
+    )
     assert rest.delete("issuers/sso/").status_code == 204
     log = Change.of(acme).filter(kind="issuer").order_by("id")
     assert [change.verb for change in log] == ["added", "changed", "removed"]
-    assert not any(name in str(list(log.values())) for name in ("alice", "bob-7"))
+    assert not any(name in str(list(log.values())) for name in ("user-5", "outsider-7"))
 
 
 def test_a_new_agent_of_an_old_name_is_not_the_issuers(rest, acme):

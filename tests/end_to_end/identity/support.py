@@ -133,7 +133,7 @@ class IdentityProvider(ThreadingHTTPServer):
     def sign(self, key=None, alg="ES256", **claims):
         """A claim that is None is left out."""
         key, now = key or self.key, int(time.time())
-        usual = {"iss": self.url, "aud": AUDIENCE, "sub": "alice", "iat": now, "exp": now + 600}
+        usual = {"iss": self.url, "aud": AUDIENCE, "sub": "user-5", "iat": now, "exp": now + 600}
         claims = usual | {"jti": secrets.token_hex(8)} | claims
         present = {name: value for name, value in claims.items() if value is not None}
         return jwt.encode({"alg": alg, "kid": key.kid}, present, key, [alg])

@@ -19,7 +19,7 @@ def answer(reply):
 
 def test_a_jwt_carries_its_subject_and_instance_into_the_receipt(tenant, idp, provider, name):
     issuer = tenant.trust(idp, scopes=["*"])
-    token = idp.sign(sub="alice@example.com", instance_id="pod-7", jti="j1", act={"sub": "alice@example.com"})
+    token = idp.sign(sub="staff@example.com", instance_id="pod-7", jti="j1", act={"sub": "staff@example.com"})
     client = openai.OpenAI(base_url=f"{tenant.url}/v1", api_key=token, max_retries=0)
     client.chat.completions.create(model="m", messages=HELLO, extra_headers={"X-Countersign-Session": name})
 
@@ -27,8 +27,8 @@ def test_a_jwt_carries_its_subject_and_instance_into_the_receipt(tenant, idp, pr
     (started,) = evidence.of_type("call.started")
     assert (evidence.receipt.agent, evidence.receipt.instances) == ("bot", ("pod-7",))
     assert (started["key"], started["token"]["id"], started["token"]["issuer"]) == (None, "j1", idp.url)
-    assert evidence.content(evidence.events[0]["content"]["subject"]) == f"{issuer}:alice@example.com"
-    assert "alice" not in str(evidence.events)
+    assert evidence.content(evidence.events[0]["content"]["subject"]) == f"{issuer}:staff@example.com"
+    assert "staff@" not in str(evidence.events)
     assert token not in str(provider.received[0].headers)
 
 
@@ -58,7 +58,7 @@ def test_every_failure_answers_as_a_wrong_key_does(tenant, idp):
                 {"iat": now + 300},
                 {"sub": None},
                 {"sub": "a\0b"},
-                {"sub": ["alice"]},
+                {"sub": ["user-5"]},
                 {"instance_id": "x" * 300},
                 {"act": "someone"},
             ]
@@ -132,7 +132,7 @@ def test_tokens_end_with_a_change_to_their_issuer(tenant, idp, change):
     tenant.rest.patch(path, json=tenant.rest.get(path).json()).raise_for_status()
     assert tenant.statuses(jwt, token) == [200, 200]
     if change == "edit":
-        tenant.rest.patch(path, json={"required_claims": {"sub": "bob"}}).raise_for_status()
+        tenant.rest.patch(path, json={"required_claims": {"sub": "outsider"}}).raise_for_status()
     else:
         tenant.rest.delete(path).raise_for_status()
     assert tenant.statuses(jwt, token) == [401, 401]

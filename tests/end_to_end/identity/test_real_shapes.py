@@ -12,7 +12,7 @@ SHAPES = {
     ),
     "Okta": (
         {"scope_claim": "scp"},
-        {"jti": "AT.a-b_c.oar1", "sub": "Ada@example.com", "scp": ["openid", "chat:write"], "ver": 1},
+        {"jti": "AT.a-b_c.oar1", "sub": "Lead@example.com", "scp": ["openid", "chat:write"], "ver": 1},
     ),
     "Auth0": (
         {"team_claim": "https://example.com/team"},
@@ -53,7 +53,9 @@ def test_it_is_taken_and_can_be_exchanged(tenant, idp, shape):
 
 def test_an_address_that_the_issuer_has_not_verified_is_no_subject(tenant, idp):
     tenant.trust(idp, subject_claim="email")
-    stated = [idp.sign(email="ada@example.com", email_verified=each) for each in (False, "false", True, None)]
+    stated = [
+        idp.sign(email="lead@example.com", email_verified=each) for each in (False, "false", True, None)
+    ]
     assert tenant.statuses(*stated) == [401, 401, 200, 200]
 
 

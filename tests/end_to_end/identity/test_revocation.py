@@ -189,7 +189,7 @@ def test_a_stream_outlives_its_tokens_expiry(tenant, provider):
 
 def test_an_address_is_revoked_in_any_case(tenant, idp):
     tenant.trust(idp)
-    address = f"{unique('Ada')}@Example.com"
+    address = f"{unique('Lead')}@Example.com"
     spellings = (address, address.lower(), address.upper())
     credentials = [idp.sign(sub=each) for each in spellings] + [tenant.key(subject=address.upper())["key"]]
     tenant.revoke(subject=address)

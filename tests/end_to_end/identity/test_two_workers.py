@@ -91,7 +91,7 @@ def test_the_call_after_a_revocation_is_refused_on_every_worker(fleet, provider,
 def test_an_assertion_spent_on_one_worker_is_spent_on_the_other(fleet):
     tenant, servers = fleet
     with IdentityProvider() as idp:
-        tenant.trust(idp, use="assertions", required_claims={"sub": "alice"})
+        tenant.trust(idp, use="assertions", required_claims={"sub": "user-5"})
         form = {"grant_type": "urn:ietf:params:oauth:grant-type:jwt-bearer", "assertion": idp.sign()}
         assert [server.http.post("/t/acme/v1/token", data=form).status_code for server in servers] == [
             200,

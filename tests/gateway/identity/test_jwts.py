@@ -13,7 +13,7 @@ from tenants.jwks import UnusableJwks, read_jwks
 pytestmark = pytest.mark.filterwarnings("ignore::joserfc.errors.SecurityWarning")
 
 KEY = jwk.generate_key("EC", "P-256", auto_kid=True)
-TOKEN = jwt.encode({"alg": "ES256"}, {"sub": "alice"}, KEY).encode()
+TOKEN = jwt.encode({"alg": "ES256"}, {"sub": "user-5"}, KEY).encode()
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner, max_size=2),
