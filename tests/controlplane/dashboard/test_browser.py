@@ -100,7 +100,7 @@ def test_a_policy_made_in_the_admin_binds_calls_and_shows_in_the_evidence(page, 
         checked = agent.http.post("/v1/tools/check", json=check, headers={"X-Countersign-Session": "chat"})
 
         page.goto(f"{server.origin}/admin/gateway/alert/")
-        expect(page.get_by_text("100% of 1 model turns")).to_be_visible()
+        expect(page.get_by_text("100% of 1 model turn")).to_be_visible()
         page.goto(f"{server.origin}/tenants/acme/sessions/{checked.headers['x-countersign-session-id']}/")
         for shown in ("Would have refused", 'The policy "one-turn"', "Blocked", PROMPT):
             expect(page.get_by_text(shown).first).to_be_visible()
