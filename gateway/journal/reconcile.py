@@ -21,14 +21,20 @@ CORRECTION_WINDOW = timedelta(days=7)
 def reconcile_lost_calls() -> int:
     """Settle as uncertain the calls whose lease is gone, and return how many there were."""
     _end_lapsed_leases()
+    # There are nearly always none. On PostgreSQL under load, the query that also reads their intents
+    # takes half a second to find that out.
+    leased = models.OpenCall.unscoped.filter(lease_id__isnull=False)
+    orphaned = leased.exclude(lease_id__in=models.Lease.objects.values("id"))
+    ids = list(orphaned.values_list("id", flat=True)[:MAX_FOUND])
+    if not ids:
+        return 0
     intent = models.Event.unscoped.filter(session=OuterRef("session_id"), seq=OuterRef("started_seq"))
     calls = (
-        models.OpenCall.unscoped.filter(lease_id__isnull=False)
-        .exclude(lease_id__in=models.Lease.objects.values("id"))
+        orphaned.filter(id__in=ids)
         .annotate(intent=Subquery(intent.values(data=models.EVENT_BYTES)))
         .values_list(*OpenCall._fields, "session__tenant_id", "intent")
     )
-    lost = list(calls[:MAX_FOUND])
+    lost = list(calls)
     keys = evidence_keys(row[-2] for row in lost)
     settled = commit_in_batches(
         [

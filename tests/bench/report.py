@@ -59,7 +59,7 @@ class Report:
             if gateway not in (Portkey.name, LiteLLM.name):
                 yield f"{gateway} failed {row}."
         for gateway, kept in self._kept():
-            if gateway.name == Countersign.name and kept < KEPT_UNDER_POLICIES:
+            if kept < KEPT_UNDER_POLICIES:
                 yield f"Under policies, {gateway.title} keeps only {kept:.1%} of its rate."
         if {Countersign.name, Portkey.name} <= {gateway.name for gateway in self.gateways}:
             for row in filter(lambda row: row.must_match_portkey, self.rows):
