@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import jiter
 from joserfc.util import urlsafe_b64decode
 
+from gateway.policy.json_text import read_strictly
 from tenants.jwks import PublicKey
 
 MAX_JWT_BYTES = 16 * 1024
@@ -83,7 +83,7 @@ def read_jwt(text: bytes) -> Jwt:
 
 def _object(text: bytes) -> dict[str, Any]:
     # With a repeated claim, a backend could read another token than the gateway did.
-    value = jiter.from_json(text, allow_inf_nan=False, cache_mode="keys", catch_duplicate_keys=True)
+    value = read_strictly(text)
     if not isinstance(value, dict):
         raise BadToken
     return value

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from gateway.journal.content import Piece
-from gateway.journal.sql import Row
+from gateway.journal.sql import MAX_BIGINT, Row
 from gateway.receipts.chain import event_hash
 from gateway.receipts.content import salted_digest
 from gateway.receipts.events import Event, encode_event
@@ -17,7 +17,6 @@ from gateway.receipts.receipt import Totals
 from tenants.snapshot import EvidenceKeys, Principal
 
 OPEN, CLOSING, CLOSED, QUARANTINED = "open", "closing", "closed", "quarantined"
-_MAX_BIGINT = 2**63 - 1
 
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -85,8 +84,8 @@ class LockedSession:
         return session
 
     def to_row(self, now: str) -> Row:
-        if self.totals.cost_usd_nanos > _MAX_BIGINT:
-            self.totals.cost_usd_nanos = _MAX_BIGINT
+        if self.totals.cost_usd_nanos > MAX_BIGINT:
+            self.totals.cost_usd_nanos = MAX_BIGINT
         mac = self._mac() if self.failed_mac is None else self.failed_mac
         return (*astuple(self.head), *astuple(self.totals), mac, now, now)
 

@@ -14,6 +14,7 @@ from django.conf import settings
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 Row = tuple[Any, ...]
+MAX_BIGINT = 2**63 - 1
 
 # Few distinct sizes keep the driver's cache of prepared statements small.
 _BIG_CHUNK, _SMALL_CHUNK = 512, 64

@@ -8,16 +8,14 @@ import msgspec
 from msgspec.structs import astuple
 
 from gateway import metrics
-from gateway.journal.sql import Row, Sql
+from gateway.journal.sql import MAX_BIGINT, Row, Sql
 from gateway.ledgers import meters
 from gateway.ledgers.accounts import Account
 from gateway.ledgers.periods import period_name
-from gateway.ledgers.windows import Window
+from gateway.ledgers.windows import Window, window_of
 from gateway.receipts.events import Amounts, CallFinished, Outcome, Usage
 
 logger = logging.getLogger(__name__)
-
-_MAX_BIGINT = 2**63 - 1
 
 
 class Ledger(msgspec.Struct, gc=False):
@@ -43,7 +41,7 @@ class Ledger(msgspec.Struct, gc=False):
 
     @property
     def free(self) -> int:
-        return self.cap - self.held - (self.window.used if self.window else self.spent)
+        return self.cap - self.held - self.used
 
     def charge(self, amount: int) -> None:
         self.spent += amount
@@ -144,7 +142,7 @@ class Book:
                 continue
             if ledger.window:
                 ledger.recent = ledger.window.stored()
-            ledger.spent, ledger.cap = min(ledger.spent, _MAX_BIGINT), min(ledger.cap, _MAX_BIGINT)
+            ledger.spent, ledger.cap = min(ledger.spent, MAX_BIGINT), min(ledger.cap, MAX_BIGINT)
             row, stored = astuple(ledger)[:-2], self._stored.get(name)
             if row != stored:
                 rows.append(row)
@@ -166,8 +164,7 @@ class Book:
             logger.warning("The budget %s has reached %d%% of its cap.", name, percent)
 
     def _with_window(self, ledger: Ledger) -> Ledger:
-        if ledger.period.endswith("s"):
-            ledger.window = Window(ledger.recent, int(ledger.period[:-1]), self.now.timestamp())
+        ledger.window = window_of(ledger.period, ledger.recent, self.now.timestamp())
         return ledger
 
 

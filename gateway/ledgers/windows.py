@@ -41,3 +41,8 @@ class Window:
 
     def stored(self) -> bytes:
         return msgspec.msgpack.encode(self._slots)
+
+
+def window_of(period: str, stored: bytes, now: float) -> Window | None:
+    """The window of a ledger whose period is a rate's, such as "60s"."""
+    return Window(stored, int(period[:-1]), now) if period.endswith("s") else None

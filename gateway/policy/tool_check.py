@@ -14,15 +14,14 @@ from gateway.ledgers.demands import ToolDemand
 from gateway.ledgers.tool_demands import tool_demand
 from gateway.pipeline import Decision, Gate
 from gateway.policy.authzen import tool_gates
-from gateway.policy.detectors import redact_name
 from gateway.policy.findings import Findings
 from gateway.policy.guardrails import screen_arguments, storage_scanner
+from gateway.policy.names import MAX_NAME, shown_name
 from gateway.policy.tools import judge_tool
 from gateway.receipts.events import UNLINKED, Failure, ToolChecked
 from gateway.refusals import Code, Refusal
 from gateway.worker import Worker
 
-MAX_TOOL_NAME = 256
 _MAX_INLINE_BYTES = 16 * 1024
 
 
@@ -87,7 +86,7 @@ class ToolCheck:
             call=call_id,
             config_version=caller.snapshot.version,
             key=caller.principal.key_id,
-            tool=redact_name(scanner, self._tool),
+            tool=shown_name(caller, self._tool),
             error=Failure(refusal.code.value, scanner.redact(refusal.message)) if refusal else None,
             token=caller.token,
             values=self._values or None,
@@ -101,10 +100,10 @@ def _read(document: dict[str, Any]) -> tuple[str, Any]:
         # Misspelt arguments would otherwise pass as none.
         raise Refusal(Code.INVALID_REQUEST, f'Send only "tool" and "arguments", and not {name[:64]!r}.')
     tool, arguments = document.get("tool"), document.get("arguments", {})
-    if not isinstance(tool, str) or not 0 < len(tool) <= MAX_TOOL_NAME or not tool.isprintable():
+    if not isinstance(tool, str) or not 0 < len(tool) <= MAX_NAME or not tool.isprintable():
         raise Refusal(
             Code.INVALID_REQUEST,
-            f'"tool" must be a name of 1 to {MAX_TOOL_NAME} characters.',
+            f'"tool" must be a name of 1 to {MAX_NAME} characters.',
             parameter="tool",
         )
     if isinstance(arguments, str):
