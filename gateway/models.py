@@ -10,6 +10,7 @@ from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Q
 
+from gateway.mcp import tables  # noqa: F401 (Django finds models through this module)
 from gateway.receipts import dsse
 from gateway.receipts.receipt import PAYLOAD_TYPE
 from tenants.models import Agent, AgentKey, Policy, Tenant

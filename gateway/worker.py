@@ -10,6 +10,7 @@ from gateway.identity.watch import Watch
 from gateway.journal.leases import LeaseKeeper
 from gateway.journal.writer import Writer
 from gateway.ledgers.lines import Lines
+from gateway.mcp.state import McpState
 from tenants.snapshot import Backend
 
 
@@ -20,6 +21,7 @@ class Worker:
         self.lines = Lines(self.writer)
         self.snapshots = Snapshots()
         self.watch = Watch(self.snapshots)
+        self.mcp = McpState()
         self.draining = False
         self._clients = {allowed: outbound.new_session(address_allowed=allowed) for allowed in (False, True)}
         self._first_renewal = asyncio.create_task(self.lease.confirm())
@@ -29,6 +31,7 @@ class Worker:
 
     async def stop(self) -> None:
         await self.writer.stop()
+        await self.mcp.stop()
         await self.watch.stop()
         await self.lease.release()
         for client in self._clients.values():

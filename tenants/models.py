@@ -177,6 +177,7 @@ class Backend(Retirable):
         help_text="The variable that the command line read the key from, kept for `export`.",
     )
     sealed_api_key = models.BinaryField(null=True, blank=True)
+    settings = models.JSONField(default=dict, blank=True, help_text="For a tool backend: a ToolSettings.")
 
     noun = "backend"
 

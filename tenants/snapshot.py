@@ -7,9 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+import msgspec
+
 from tenants import models
 from tenants.patterns import Wildcard
 from tenants.policies.selection import Policies, load_policies
+from tenants.tool_settings import ToolSettings
 from tenants.validators import host_and_port
 
 
@@ -51,6 +54,8 @@ class Backend:
     address_allowed: bool
     # The ids of the agents that it is granted to, if it is a tool backend.
     granted_to: frozenset[int] = frozenset()
+    id: int = 0
+    settings: ToolSettings = field(default_factory=ToolSettings)
 
     def serves(self, principal: Principal) -> bool:
         if self.kind in models.TOOL_KINDS:
@@ -129,7 +134,16 @@ def load_snapshot(tenant: models.Tenant) -> Snapshot:
 
     def backend_of(row: models.Backend) -> Backend:
         is_allowed = host_and_port(row.url) in allowed
-        return Backend(row.name, row.kind, row.url, row.api_key(), is_allowed, frozenset(granted[row.pk]))
+        return Backend(
+            row.name,
+            row.kind,
+            row.url,
+            row.api_key(),
+            is_allowed,
+            frozenset(granted[row.pk]),
+            row.pk,
+            msgspec.convert(row.settings, ToolSettings),
+        )
 
     backends = {row.name: backend_of(row) for row in models.Backend.active(tenant)}
     routes = [

@@ -96,6 +96,18 @@ class Token(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     actors: tuple[str, ...] = ()
 
 
+class Approved(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """A request for a person's approval, and what came of it."""
+
+    id: str
+    policy: str
+    # "approved", "denied" or "pending".
+    decision: str
+    by: str | None = None
+    at: str | None = None
+    reason: str | None = None
+
+
 # Amounts by the name of their ledger.
 Amounts = dict[str, int]
 
@@ -167,6 +179,8 @@ class CallFinished(_Event, tag="call.finished"):
     native_stop_reasons: list[str] = []
     error: Failure | None = None
     received: str | None = None
+    # A tool ran, and its answer was an error.
+    is_error: bool = False
     changes: list[str] = []
     findings: list[Finding] = []
     charges: Amounts | None = None
@@ -218,6 +232,63 @@ class ToolChecked(_Event, tag="tool.checked"):
     content: ContentRefs | None = None
 
 
+class McpOpened(_Event, tag="mcp.opened"):
+    """An MCP client began a session. Its name and version are its own word."""
+
+    call: str
+    config_version: int
+    key: int | None
+    protocol: str
+    self_reported_client: str
+    backend: str | None = None
+    token: Token | None = None
+
+
+class ToolStarted(_Event, tag="tool.started"):
+    """The intent of a call to a tool backend, committed before it leaves. A `call.finished` ends it."""
+
+    call: str
+    attempt: int
+    config_version: int
+    key: int | None
+    # "tools/call", or "resources/read" or "prompts/get", which count as no tool call.
+    method: str
+    backend: str
+    sent: str
+    tool: str | None = None
+    # The digest of the tool's definition, and whether that differs from all that were accepted.
+    definition: str | None = None
+    definition_changed: bool = False
+    changes: list[str] = []
+    token: Token | None = None
+    findings: list[Finding] = []
+    values: dict[str, str] | None = None
+    approvals: list[Approved] = []
+    holds: Amounts | None = None
+    charges: Amounts | None = None
+    content: ContentRefs | None = None
+
+
+class ToolDenied(ToolChecked, tag="tool.denied", kw_only=True):
+    """A call to a tool backend that the gateway did not forward."""
+
+    approvals: list[Approved] = []
+
+
+class ToolRepeated(_Event, tag="tool.repeated"):
+    """A retry, which was not forwarded. With no error, it got the first call's outcome."""
+
+    call: str
+    config_version: int
+    key: int | None
+    tool: str
+    # The first call and its session, unless they are another principal's or had other arguments.
+    repeats: str | None = None
+    repeats_session: str | None = None
+    error: Failure | None = None
+    token: Token | None = None
+
+
 class SessionClosed(_Event, tag="session.closed"):
     stop_reason: str
 
@@ -230,6 +301,10 @@ Event = (
     | CallCorrected
     | CallRefused
     | ToolChecked
+    | McpOpened
+    | ToolStarted
+    | ToolDenied
+    | ToolRepeated
     | SessionClosed
 )
 

@@ -1,8 +1,10 @@
 """A receipt's payload, version 1, and how a session's events add up to it."""
 
 import msgspec
+from msgspec.structs import asdict
 
 from gateway.receipts.events import (
+    Approved,
     CallFinished,
     CallRefused,
     CallStarted,
@@ -11,6 +13,8 @@ from gateway.receipts.events import (
     SessionClosed,
     SessionOpened,
     ToolChecked,
+    ToolDenied,
+    ToolStarted,
     Usage,
 )
 
@@ -26,6 +30,19 @@ class Chain(msgspec.Struct, gc=False):
 class ToolCalls(msgspec.Struct, gc=False):
     allowed: int
     blocked: int
+
+
+class Approval(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """A person's decision on a call."""
+
+    id: str
+    policy: str
+    decision: str
+    by: str | None
+    at: str | None
+    reason: str | None
+    tool: str | None
+    call: str
 
 
 class Payload(msgspec.Struct, gc=False, omit_defaults=True):
@@ -47,6 +64,7 @@ class Payload(msgspec.Struct, gc=False, omit_defaults=True):
     stop_reason: str
     subject: str | None = None
     instances: tuple[str, ...] = ()
+    approvals: tuple[Approval, ...] = ()
 
 
 class Totals(msgspec.Struct, gc=False):
@@ -81,12 +99,13 @@ class Totals(msgspec.Struct, gc=False):
 class Tally:
     """Reads a session's events in order. The signer and the verifier both get the payload from here."""
 
-    __slots__ = ("_instances", "_opened", "_tool_calls", "_totals", "_unfinished")
+    __slots__ = ("_approvals", "_instances", "_opened", "_tool_calls", "_totals", "_unfinished")
 
     def __init__(self, opened: SessionOpened) -> None:
         self._opened = opened
         self._totals = Totals()
         self._tool_calls = ToolCalls(0, 0)
+        self._approvals: dict[str, Approval] = {}
         self._instances: set[str] = set()
         self._unfinished: set[tuple[str, int]] = set()
 
@@ -96,11 +115,23 @@ class Tally:
             self._unfinished.add((event.call, event.attempt))
         elif type(event) is CallFinished:
             self._unfinished.discard((event.call, event.attempt))
+        elif type(event) is ToolStarted:
+            self._unfinished.add((event.call, event.attempt))
+            self._tool_calls.allowed += event.tool is not None
+            self._note(event, event.approvals)
+        elif type(event) is ToolDenied:
+            self._tool_calls.blocked += 1
+            self._note(event, event.approvals)
         elif type(event) is ToolChecked:
             self._tool_calls.allowed += event.error is None
             self._tool_calls.blocked += event.error is not None
         if (token := getattr(event, "token", None)) and token.instance:
             self._instances.add(token.instance)
+
+    def _note(self, event: ToolStarted | ToolDenied, approvals: list[Approved]) -> None:
+        for each in approvals:
+            if each.decision != "pending":
+                self._approvals[each.id] = Approval(**asdict(each), tool=event.tool, call=event.call)
 
     def payload(self, closed: SessionClosed, head: str) -> Payload:
         opened, totals = self._opened, self._totals
@@ -131,4 +162,5 @@ class Tally:
             stop_reason=closed.stop_reason,
             subject=opened.subject,
             instances=tuple(sorted(self._instances)),
+            approvals=tuple(self._approvals.values()),
         )

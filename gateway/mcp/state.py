@@ -1,0 +1,17 @@
+"""What one worker holds for MCP."""
+
+from gateway.mcp.catalogue.catalogue import Catalogue
+from gateway.mcp.credentials.supply import Credentials
+from gateway.mcp.upstream.links import Links
+
+
+class McpState:
+    def __init__(self) -> None:
+        self.credentials = Credentials()
+        self.links = Links(self.credentials)
+        self.catalogue = Catalogue(self.links)
+
+    async def stop(self) -> None:
+        await self.catalogue.stop()
+        await self.links.stop()
+        await self.credentials.stop()

@@ -1,0 +1,101 @@
+"""The MCP gateway's run-time state. None of it raises a config version."""
+
+from typing import ClassVar
+
+from django.db import models
+
+from tenants.models import Agent, Backend, Policy, Tenant
+from tenants.scoping import TenantScoped
+
+
+class McpSession(TenantScoped):
+    """A client's session in a legacy revision."""
+
+    id = models.TextField(primary_key=True)
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
+    owner = models.TextField(help_text="Its principal, and the backend that its URL names.")
+    client = models.JSONField(help_text="Its revision, capabilities and name.")
+    log_level = models.TextField(blank=True)
+    subscriptions = models.JSONField(default=list, help_text="The URIs of resources.")
+    revision = models.IntegerField(default=0, help_text="Raised by each change, so that workers notice.")
+    active_at = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return self.id
+
+
+class Mail(models.Model):
+    """A message for whichever worker holds a call or a stream."""
+
+    address = models.TextField(db_index=True)
+    sealed = models.BinaryField()
+    sent_at = models.DateTimeField()
+
+    unscoped: ClassVar[models.Manager["Mail"]] = models.Manager()
+
+    def __str__(self) -> str:
+        return self.address
+
+
+class Claim(models.Model):
+    """One way to recognise a retry of a tool call that was forwarded."""
+
+    mark = models.TextField(primary_key=True, help_text="A keyed digest of what a retry repeats.")
+    request = models.TextField(help_text="A keyed digest of principal, tool and arguments.")
+    call = models.TextField()
+    session = models.TextField()
+    expires_at = models.BigIntegerField(db_index=True, help_text="In seconds since the epoch.")
+    outcome = models.BinaryField(null=True, help_text="Sealed. Empty while it is unknown.")
+
+    unscoped: ClassVar[models.Manager["Claim"]] = models.Manager()
+
+    def __str__(self) -> str:
+        return self.mark
+
+
+class Approval(TenantScoped):
+    """A request that a person allow one call: these arguments, from this principal, once."""
+
+    class State(models.TextChoices):
+        PENDING = "pending"
+        APPROVED = "approved"
+        DENIED = "denied"
+        USED = "used"
+
+    id = models.TextField(primary_key=True)
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
+    policy = models.ForeignKey(Policy, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
+    agent = models.ForeignKey(Agent, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
+    request = models.TextField(db_index=True, help_text="A keyed digest of principal, tool and arguments.")
+    state = models.TextField(choices=State.choices, default=State.PENDING)
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.id
+
+
+class BackendSession(models.Model):
+    """A session with a backend, which any worker may use for the same client."""
+
+    key = models.TextField(primary_key=True)
+    backend = models.ForeignKey(Backend, models.PROTECT, related_name="+", db_constraint=False)
+
+    unscoped: ClassVar[models.Manager["BackendSession"]] = models.Manager()
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class BackendHealth(TenantScoped):
+    """Whether a tool backend answered when it was last asked, and why not."""
+
+    backend = models.OneToOneField(
+        Backend, models.PROTECT, primary_key=True, related_name="health", db_constraint=False
+    )
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False)
+    problem = models.TextField(blank=True, help_text="Empty while it is up. It names no credential.")
+    since = models.DateTimeField()
+    protocol = models.TextField(blank=True, help_text="The revision that it speaks.")
+
+    def __str__(self) -> str:
+        return self.problem or "up"
