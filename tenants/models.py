@@ -6,6 +6,7 @@ from datetime import UTC
 from decimal import Decimal
 from typing import Any, ClassVar, Self
 
+import msgspec
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
@@ -17,6 +18,7 @@ from tenants.keys import key_hash
 from tenants.policies.kinds import KINDS
 from tenants.roles import REST_KEY_ROLES, Actor, Role
 from tenants.scoping import TenantScoped
+from tenants.tool_settings import ToolSettings
 
 
 class UserManager(BaseUserManager["User"]):
@@ -178,6 +180,9 @@ class Backend(Retirable):
     )
     sealed_api_key = models.BinaryField(null=True, blank=True)
     settings = models.JSONField(default=dict, blank=True, help_text="For a tool backend: a ToolSettings.")
+    auth_version = models.IntegerField(
+        default=0, editable=False, help_text="Raised when its URL or auth changes, which ends its tokens."
+    )
 
     noun = "backend"
 
@@ -199,6 +204,9 @@ class Backend(Retirable):
     def set_api_key(self, key: str) -> None:
         self.sealed_api_key = vault.seal(key.encode(), self._key_context()) if key else None
 
+    def tool_settings(self) -> ToolSettings:
+        return msgspec.convert(self.settings, ToolSettings)
+
     def _key_context(self) -> str:
         return f"key of backend {self.name} of tenant {self.tenant_id}"
 
@@ -209,6 +217,7 @@ class Backend(Retirable):
             "url": self.url,
             "api_key_env": self.api_key_env,
             "has_api_key": self.has_api_key,
+            **self.settings,
         }
 
 

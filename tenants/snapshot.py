@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-import msgspec
-
 from tenants import models
 from tenants.patterns import Wildcard
 from tenants.policies.selection import Policies, load_policies
@@ -56,6 +54,7 @@ class Backend:
     granted_to: frozenset[int] = frozenset()
     id: int = 0
     settings: ToolSettings = field(default_factory=ToolSettings)
+    auth_version: int = field(default=0, kw_only=True)
 
     def serves(self, principal: Principal) -> bool:
         if self.kind in models.TOOL_KINDS:
@@ -142,7 +141,8 @@ def load_snapshot(tenant: models.Tenant) -> Snapshot:
             is_allowed,
             frozenset(granted[row.pk]),
             row.pk,
-            msgspec.convert(row.settings, ToolSettings),
+            row.tool_settings(),
+            auth_version=row.auth_version,
         )
 
     backends = {row.name: backend_of(row) for row in models.Backend.active(tenant)}

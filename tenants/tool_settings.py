@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from tenants.policies.base import Patterns, Spec
+from tenants.tool_auth import Auth
 
 
 class ToolSettings(Spec, frozen=True, kw_only=True):
@@ -22,3 +23,4 @@ class ToolSettings(Spec, frozen=True, kw_only=True):
     max_concurrent: Annotated[
         int, Meta(ge=1, le=10_000, description="How many calls each worker sends it at once.")
     ] = 256
+    auth: Annotated[Auth, Meta(description="The credential that the backend gets.")] = Auth()

@@ -57,11 +57,21 @@ def validate_backend_url(url: str) -> None:
 
 
 def validate_keys_url(url: str) -> None:
-    parts = _split_url(url, "https://login.example.com/keys")
+    _validate_private_way(
+        url, "https://login.example.com/keys", "whoever can change these keys on their way can sign as anyone"
+    )
+
+
+def validate_oauth_url(url: str) -> None:
+    _validate_private_way(url, "https://login.example.com/token", "secrets and tokens travel this way")
+
+
+def _validate_private_way(url: str, example: str, why: str) -> None:
+    parts = _split_url(url, example)
     if "@" in parts.netloc or "#" in url:
         raise ValidationError("Leave out any user name, password or fragment.")
     if parts.scheme == "http" and not _is_internal(parts.hostname or ""):
-        raise ValidationError("Use https: whoever can change these keys on their way can sign as anyone.")
+        raise ValidationError(f"Use https: {why}.")
 
 
 def _is_internal(host: str) -> bool:
@@ -85,3 +95,7 @@ def validate_host(host: str) -> None:
 def host_and_port(url: str) -> tuple[str, int]:
     parts = urlsplit(url)
     return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def origin(url: str) -> tuple[str, str, int]:
+    return urlsplit(url).scheme, *host_and_port(url)

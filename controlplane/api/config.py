@@ -9,11 +9,12 @@ from rest_framework import serializers
 from controlplane.api.base import NamedViewSet
 from controlplane.api.fields import Dollars, Flag, OneOf, StrictSerializer, Text
 from tenants.actions.agents import retire_agent, save_agent
-from tenants.actions.backends import retire_backend, save_backend
+from tenants.actions.backends import SETTINGS, read_settings, retire_backend, save_backend
 from tenants.actions.editing import Edit
 from tenants.actions.members import remove_member, save_member
 from tenants.actions.routes import MAX_TARGETS, retire_route, save_route
-from tenants.models import Agent, Backend, BackendKind, Member, ModelRoute
+from tenants.models import TOOL_KINDS, Agent, Backend, BackendKind, Member, ModelRoute
+from tenants.policies.shapes import given_fields
 from tenants.roles import Role
 
 MAX_GRANTS = 256
@@ -37,6 +38,19 @@ class BackendSerializer(StrictSerializer):
             return "Only the command line reads environment variables. Send the key as api_key."
         return super().explain_unknown(name)
 
+    def writable_names(self) -> list[str]:
+        return [*super().writable_names(), *SETTINGS]
+
+    def to_internal_value(self, data: Any) -> dict[str, Any]:
+        own = {name: value for name, value in data.items() if name not in SETTINGS}
+        settings = {name: data[name] for name in SETTINGS if name in data}
+        return {**super().to_internal_value(own), "settings": settings}
+
+    def to_representation(self, backend: Backend) -> dict[str, Any]:
+        is_tool = backend.kind in TOOL_KINDS
+        settings = given_fields(backend.tool_settings(), with_defaults=True) if is_tool else {}
+        return {**super().to_representation(backend), **settings}
+
 
 class Backends(NamedViewSet):
     """The providers and tool servers that calls go to."""
@@ -45,7 +59,11 @@ class Backends(NamedViewSet):
     serializer_class = BackendSerializer
 
     def save(self, edit: Edit, values: Mapping[str, Any]) -> Backend:
-        return save_backend(edit, **values)
+        kind, fields = values["kind"], values["settings"]
+        if kind not in TOOL_KINDS:
+            # The stored settings go with the kind, so only those that were sent are a mistake.
+            fields = {name: value for name, value in fields.items() if name in self.request.data}
+        return save_backend(edit, **{**values, "settings": read_settings(kind, fields)})
 
     def remove(self, edit: Edit, target: Backend) -> None:
         retire_backend(edit, target)

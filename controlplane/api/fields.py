@@ -67,5 +67,7 @@ class StrictSerializer(serializers.Serializer[Any]):
         return super().to_internal_value(data)
 
     def explain_unknown(self, name: str) -> str:
-        writable = [known for known, field in self.fields.items() if not field.read_only]
-        return f"There is no such field. {suggestion(name, writable)}"
+        return f"There is no such field. {suggestion(name, self.writable_names())}"
+
+    def writable_names(self) -> list[str]:
+        return [name for name, field in self.fields.items() if not field.read_only]

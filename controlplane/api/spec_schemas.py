@@ -1,4 +1,4 @@
-"""The OpenAPI 3.0 schemas of policies, drawn from their specs."""
+"""The OpenAPI 3.0 schemas of policies and of tool backends' settings, drawn from their specs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +16,7 @@ from tenants.policies.base import Spec
 from tenants.policies.kinds import KINDS
 from tenants.policies.limits import TopUp
 from tenants.policies.shapes import SEQUENCES, Shape, fields_of, shape_of
+from tenants.tool_settings import ToolSettings
 
 Schema = dict[str, Any]
 
@@ -51,6 +52,17 @@ class TopUpSchema(OpenApiSerializerExtension):  # type: ignore[no-untyped-call]
 
     def map_serializer(self, auto_schema: AutoSchema, direction: Direction) -> Schema:
         return _object(TopUp)
+
+
+class BackendSchema(OpenApiSerializerExtension):  # type: ignore[no-untyped-call]
+    target_class = "controlplane.api.config.BackendSerializer"
+
+    def map_serializer(self, auto_schema: AutoSchema, direction: Direction) -> Schema:
+        declared: Schema = auto_schema._map_serializer(self.target, direction, bypass_extensions=True)  # type: ignore[no-untyped-call]
+        # With no defaults, since a backend of another kind neither has nor takes these.
+        return declared | {
+            "properties": declared["properties"] | _as_patch(_object(ToolSettings))["properties"]
+        }
 
 
 def _register(auto_schema: AutoSchema, name: str, schema: Schema) -> str:

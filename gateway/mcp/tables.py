@@ -99,3 +99,35 @@ class BackendHealth(TenantScoped):
 
     def __str__(self) -> str:
         return self.problem or "up"
+
+
+class BackendGrant(TenantScoped):
+    """The tokens that an admin's consent gave for a backend."""
+
+    backend = models.OneToOneField(
+        Backend, models.PROTECT, primary_key=True, related_name="+", db_constraint=False
+    )
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False)
+    auth_version = models.IntegerField(help_text="The backend's at the time. Under another, this is void.")
+    sealed = models.BinaryField(null=True, help_text="Empty once the authorization server has ended it.")
+    revision = models.TextField(help_text="New with each set of tokens.")
+    refreshing_until = models.DateTimeField(null=True, help_text="One worker refreshes, and the others wait.")
+    granted_by = models.TextField()
+    granted_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.revision
+
+
+class ConsentRequest(TenantScoped):
+    """An admin has gone to an authorization server, and has not come back yet."""
+
+    state = models.TextField(primary_key=True, help_text="A digest of the state and of who was signed in.")
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
+    backend = models.ForeignKey(Backend, models.PROTECT, related_name="+", db_constraint=False)
+    auth_version = models.IntegerField()
+    sealed = models.BinaryField()
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.state

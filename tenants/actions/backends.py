@@ -1,36 +1,74 @@
 """Backends: the providers and tool servers that a tenant's calls go to."""
 
-from urllib.parse import urlsplit
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from django.core.exceptions import ValidationError
 
 from tenants import validators
 from tenants.actions.editing import Edit, suggestion, validate
 from tenants.models import SERVED_MODEL_KINDS, TOOL_KINDS, Backend, BackendKind, Policy
+from tenants.policies.kinds import spec_fields
+from tenants.policies.reading import InvalidSpec, Mistake, read_written
+from tenants.policies.shapes import fields_of
+from tenants.tool_auth import Auth
+from tenants.tool_settings import ToolSettings
+
+SETTINGS = tuple(fields_of(ToolSettings))
+
+
+def read_settings(kind: str, fields: Mapping[str, Any], *, beside: Sequence[str] = ()) -> ToolSettings:
+    """As a person wrote them. Raises InvalidSpec. `beside` are the other fields that they may have meant."""
+    given = [name for name in SETTINGS if fields.get(name) is not None]
+    if given and kind in BackendKind.values and kind not in TOOL_KINDS:
+        message = f"Only a backend of kind {' or '.join(TOOL_KINDS)} takes this."
+        raise InvalidSpec([Mistake((name,), message) for name in given])
+    return read_written(ToolSettings, fields, beside=beside)
 
 
 def save_backend(
-    edit: Edit, *, name: str, kind: str, url: str, api_key: str | None = None, api_key_env: str | None = None
+    edit: Edit,
+    *,
+    name: str,
+    kind: str,
+    url: str,
+    api_key: str | None = None,
+    api_key_env: str | None = None,
+    settings: ToolSettings | None = None,
 ) -> Backend:
-    """Create or replace the backend of this name. `api_key`: None keeps the stored key, and "" removes it."""
+    """Create or replace the backend of this name. None keeps what is stored, and "" removes the key."""
     backend = Backend.active(edit.tenant).filter(name=name).first()
     before = backend.describe() if backend else None
     if backend is None:
         backend = Backend(tenant=edit.tenant, name=name)
     if kind not in BackendKind.values:
         raise ValidationError({"kind": f'There is no kind "{kind}". {suggestion(kind, BackendKind.values)}'})
-    old_url = backend.url
+    old_url, old_auth = backend.url, backend.tool_settings().auth
     backend.kind, backend.url = kind, url.strip()
+    if kind not in TOOL_KINDS:
+        backend.settings = {}
+    elif settings is not None:
+        backend.settings = spec_fields(settings)
+    auth = backend.tool_settings().auth
+    if not auth.takes_key:
+        if api_key or api_key_env:
+            raise ValidationError({"api_key": _takes_no_key(auth)})
+        api_key = api_key_env = ""
     secret_changed = api_key is not None and _replace_key(backend, api_key.strip())
     if api_key_env is not None or secret_changed:
         backend.api_key_env = api_key_env or ""
     validate(backend)
-    if _origin(old_url) != _origin(backend.url):
+    has_moved = validators.origin(old_url) != validators.origin(backend.url)
+    if has_moved or old_auth.key_goes_to != auth.key_goes_to:
         # Otherwise anyone who may edit a backend could have its key sent to a server of their own:
         # the stored key at once, or the variable's after the next `export` and `apply`.
         if api_key is None and backend.has_api_key:
-            raise ValidationError({"api_key": "The URL now names another server. Enter the key again."})
+            cause = "The URL now names" if has_moved else "With this auth, the key would go to"
+            raise ValidationError({"api_key": f"{cause} another server. Enter the key again."})
         backend.api_key_env = api_key_env or ""
+    _check_client_secret(backend, auth)
+    if before and (old_url, old_auth) != (backend.url, auth):
+        backend.auth_version += 1
     if before and before["kind"] != kind:
         if kind not in SERVED_MODEL_KINDS:
             _refuse_if_routed(backend, "kind")
@@ -71,8 +109,18 @@ def _replace_key(backend: Backend, api_key: str) -> bool:
     return True
 
 
-def _origin(url: str) -> tuple[str, str, int]:
-    return urlsplit(url).scheme, *validators.host_and_port(url)
+def _takes_no_key(auth: Auth) -> str:
+    if auth.kind in ("consent", "exchange"):
+        return "With this auth the key is a client's secret, so set client_id too."
+    return f"Auth of kind {auth.kind} takes no key."
+
+
+def _check_client_secret(backend: Backend, auth: Auth) -> None:
+    if auth.kind == "client_credentials" and not backend.has_api_key:
+        raise ValidationError({"api_key": "Give the client's secret as the key."})
+    if auth.client_id and backend.has_api_key and not (auth.issuer or auth.token_url):
+        # Left to discovery, the backend would choose who gets the secret.
+        raise ValidationError({"auth": "Set issuer or token_url, to say which server the secret is for."})
 
 
 def _refuse_if_routed(backend: Backend, field: str) -> None:

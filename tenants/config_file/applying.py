@@ -196,9 +196,10 @@ class _Application:
                 url=entry.url,
                 api_key=self._api_key(entry),
                 api_key_env=entry.api_key_env,
+                settings=entry.settings,
             )
             self._ready_backends.add(entry.name)
-            if entry.kind not in (*SERVED_MODEL_KINDS, BackendKind.AUTHZEN):
+            if entry.kind not in (*SERVED_MODEL_KINDS, *TOOL_KINDS, BackendKind.AUTHZEN):
                 entry.source["kind"].warn(
                     f"This release stores {entry.kind} backends but serves no calls to them."
                 )

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from tenants.actions.backends import SETTINGS
 from tenants.config_file.findings import printable
 from tenants.models import Change, Policy
 
@@ -25,9 +26,9 @@ def describe_change(change: Change) -> Iterator[str]:
 
 def _field_lines(change: Change) -> Iterator[str]:
     before, after = _set_fields(change.kind, change.before), _set_fields(change.kind, change.after)
-    # A policy leaves out the fields that have their default.
-    absent = "(default)" if change.kind == Policy.noun else "(none)"
     for field in (*after, *sorted(before.keys() - after.keys())):
+        # A spec leaves out the fields that have their default.
+        absent = "(default)" if change.kind == Policy.noun or field in SETTINGS else "(none)"
         old, new = before.get(field), after.get(field)
         if change.before is None:
             if new is not False or change.kind == Policy.noun:

@@ -42,6 +42,7 @@ def export_config(tenant: Tenant) -> str:
         "tenant": tenant.slug,
         "backends": [
             _without_defaults(name=row.name, kind=row.kind, url=row.url, api_key_env=row.api_key_env)
+            | given_fields(row.tool_settings())
             for row in stored.backends.values()
         ],
         "models": [

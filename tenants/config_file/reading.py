@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Generic, TypeVar
 
+from tenants.actions.backends import SETTINGS, read_settings
 from tenants.actions.editing import suggestion
 from tenants.actions.policies import COMMON_FIELDS, MAX_POLICIES, TOO_MANY
 from tenants.config_file import yaml_tree
@@ -16,6 +17,7 @@ from tenants.policies.base import Spec
 from tenants.policies.kinds import KINDS
 from tenants.policies.reading import InvalidSpec, read_written
 from tenants.policies.rules import Authzen
+from tenants.tool_settings import ToolSettings
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 NOT_A_VARIABLE = (
@@ -37,6 +39,7 @@ class BackendEntry(Entry):
     kind: str
     url: str
     api_key_env: str
+    settings: ToolSettings
 
 
 @dataclass(frozen=True)
@@ -142,11 +145,17 @@ def _section(listing: Value, read_entry: Callable[[Value], EntryT]) -> Section[E
 
 
 def _backend(item: Value) -> BackendEntry:
-    item.check_keys(["name", "kind", "url"], ["api_key_env"])
+    item.check_keys(["name", "kind", "url"], ["api_key_env", *SETTINGS])
     variable = item["api_key_env"].text()
     if variable and not _VARIABLE_NAME.fullmatch(variable):
         item["api_key_env"].mistake(NOT_A_VARIABLE)
-    return BackendEntry(item, item["name"].text(), item["kind"].text(), item["url"].text(), variable)
+    kind, settings = item["kind"].text(), ToolSettings()
+    try:
+        settings = read_settings(kind, {name: written(item[name].node) for name in SETTINGS})
+    except InvalidSpec as error:
+        for mistake in error.mistakes:
+            item.spec_mistake(mistake)
+    return BackendEntry(item, item["name"].text(), kind, item["url"].text(), variable, settings)
 
 
 def _model(item: Value) -> ModelEntry:

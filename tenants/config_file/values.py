@@ -14,7 +14,7 @@ from tenants.policies.scalars import FLAGS, Bare, Written
 
 _AMOUNT = re.compile(r"\+?([0-9]{1,30}(\.[0-9]{0,30})?|\.[0-9]{1,30})([eE][-+]?[0-9]{1,3})?")
 _EXACT = Context(prec=60)
-_SECRET_KEY = re.compile(r"(api.?)?(key|token|secret|password)(?![\w-])", re.IGNORECASE)
+_SECRET_KEY = re.compile(r"(api.?|client.?)?(key|token|secret|password)(?![\w-])", re.IGNORECASE)
 _FIRST_WORD = re.compile(r"[\w-]{0,24}")
 
 

@@ -48,7 +48,7 @@ def test_notes_go_to_stderr(apply, monkeypatch):
         "<stdin>:6:18: backends[0].api_key_env: PROVIDER_KEY is not set, so the stored key is kept"
         in result.err
     )
-    assert "stores mcp backends but serves no calls" in result.err
+    assert "serves no calls" not in result.err
     assert "agent old-bot. --prune removes" in result.err
 
 
