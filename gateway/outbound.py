@@ -31,15 +31,19 @@ class Unreachable(Exception):
     """Its message completes "cannot be reached: …", and names no address."""
 
 
-def new_session(*, address_allowed: bool) -> aiohttp.ClientSession:
+def new_session(
+    *, address_allowed: bool, keep_alive: float = 15.0, silence: float | None = SILENCE_SECONDS
+) -> aiohttp.ClientSession:
     """Use an `address_allowed` session only for a host and port that an operator allowed the tenant.
 
     It has a pool of its own, so no other tenant's request can borrow its connections.
     """
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, socket_factory=None if address_allowed else _guarded_socket),
+        connector=aiohttp.TCPConnector(
+            limit=0, keepalive_timeout=keep_alive, socket_factory=None if address_allowed else _guarded_socket
+        ),
         cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS, sock_read=silence),
     )
 
 

@@ -77,8 +77,13 @@ class Approval(TenantScoped):
 class BackendSession(models.Model):
     """A session with a backend, which any worker may use for the same client."""
 
-    key = models.TextField(primary_key=True)
+    key = models.TextField(primary_key=True, help_text="A digest of backend, principal and client.")
     backend = models.ForeignKey(Backend, models.PROTECT, related_name="+", db_constraint=False)
+    sealed = models.BinaryField(help_text="Its id, and what the backend said of itself.")
+    mark = models.TextField(help_text="A digest of its id, by which one renewal wins.")
+    log_level = models.TextField(blank=True)
+    subscriptions = models.JSONField(default=list, help_text="The URIs of resources.")
+    used_at = models.DateTimeField(db_index=True)
 
     unscoped: ClassVar[models.Manager["BackendSession"]] = models.Manager()
 
