@@ -22,6 +22,7 @@ CALL_SECONDS = Histogram(
 RECEIPTS = Counter("countersign_receipts", "Receipts signed.")
 QUARANTINES = Counter("countersign_quarantines", "Sessions quarantined because their evidence was altered.")
 BUDGET_ALERTS = Counter("countersign_budget_alerts", "Thresholds that budgets reached.")
+TOOL_CHANGES = Counter("countersign_tool_changes", "Changed definitions seen of known tools.")
 QUEUED_BYTES = Gauge(
     "countersign_journal_queued_bytes",
     "Bytes waiting for the database or reserved for running calls.",

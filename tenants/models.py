@@ -13,7 +13,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from tenants import validators, vault
+from tenants import pins, validators, vault  # noqa: F401 (Django finds the pins' model through this module)
 from tenants.keys import key_hash
 from tenants.policies.kinds import KINDS
 from tenants.roles import REST_KEY_ROLES, Actor, Role

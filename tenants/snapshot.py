@@ -9,6 +9,7 @@ from decimal import Decimal
 
 from tenants import models
 from tenants.patterns import Wildcard
+from tenants.pins import accepted_digests
 from tenants.policies.selection import Policies, load_policies
 from tenants.tool_settings import ToolSettings
 from tenants.validators import host_and_port
@@ -55,6 +56,8 @@ class Backend:
     id: int = 0
     settings: ToolSettings = field(default_factory=ToolSettings)
     auth_version: int = field(default=0, kw_only=True)
+    # The digests of the tool definitions that an admin has accepted.
+    accepted_tools: frozenset[str] = field(default=frozenset(), kw_only=True, repr=False)
 
     def serves(self, principal: Principal) -> bool:
         if self.kind in models.TOOL_KINDS:
@@ -130,6 +133,7 @@ def load_snapshot(tenant: models.Tenant) -> Snapshot:
     granted: defaultdict[int, set[int]] = defaultdict(set)
     for agent_id, backend_id in models.Agent.active(tenant).values_list("pk", "backends"):
         granted[backend_id].add(agent_id)
+    accepted = accepted_digests(tenant.pk)
 
     def backend_of(row: models.Backend) -> Backend:
         is_allowed = host_and_port(row.url) in allowed
@@ -143,6 +147,7 @@ def load_snapshot(tenant: models.Tenant) -> Snapshot:
             row.pk,
             row.tool_settings(),
             auth_version=row.auth_version,
+            accepted_tools=frozenset(accepted[row.pk]),
         )
 
     backends = {row.name: backend_of(row) for row in models.Backend.active(tenant)}

@@ -136,3 +136,69 @@ class ConsentRequest(TenantScoped):
 
     def __str__(self) -> str:
         return self.state
+
+
+class ToolList(TenantScoped):
+    """What the workers have seen of a backend's lists."""
+
+    backend = models.OneToOneField(
+        Backend, models.PROTECT, primary_key=True, related_name="+", db_constraint=False
+    )
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False)
+    revision = models.BigIntegerField(default=0, help_text="Raised by each change, so that workers notice.")
+    digest = models.TextField(blank=True, help_text="Of its latest list of tools. Empty before the baseline.")
+    listed_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return self.digest
+
+
+class ToolVersion(TenantScoped):
+    """One definition that a backend has given for a tool."""
+
+    class Origin(models.TextChoices):
+        BASELINE = "baseline"
+        NEW = "new"
+        CHANGED = "changed"
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False)
+    backend = models.ForeignKey(
+        Backend, models.PROTECT, related_name="+", db_constraint=False, db_index=False
+    )
+    name = models.TextField()
+    digest = models.TextField(help_text="The SHA-256 of the definition.")
+    definition = models.TextField(help_text="JSON, with sorted keys and no spaces.")
+    size = models.IntegerField()
+    origin = models.TextField(choices=Origin.choices)
+    first_seen = models.DateTimeField()
+    last_seen = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["backend", "digest"], name="tool_version_once")]
+        indexes = [models.Index(fields=["backend", "name"], name="tool_version_by_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class ResourceAddress(models.Model):
+    """A URI or template that a backend has listed, or pointed to in a result."""
+
+    backend = models.ForeignKey(
+        Backend, models.PROTECT, related_name="+", db_constraint=False, db_index=False
+    )
+    mark = models.TextField(help_text="A keyed digest of it, since a URI may name a person.")
+    template = models.TextField(blank=True, help_text="Empty for a URI.")
+    seen_at = models.DateTimeField()
+
+    unscoped: ClassVar[models.Manager["ResourceAddress"]] = models.Manager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["mark", "backend"], name="resource_address_once")]
+        indexes = [
+            models.Index(fields=["backend", "seen_at"], name="resource_address_by_age"),
+            models.Index(fields=["backend"], condition=~models.Q(template=""), name="resource_templates"),
+        ]
+
+    def __str__(self) -> str:
+        return self.mark

@@ -301,4 +301,139 @@ class Migration(migrations.Migration):
                 ("unscoped", django.db.models.manager.Manager()),
             ],
         ),
+        migrations.CreateModel(
+            name="ToolList",
+            fields=[
+                (
+                    "backend",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="+",
+                        serialize=False,
+                        to="tenants.backend",
+                    ),
+                ),
+                (
+                    "revision",
+                    models.BigIntegerField(
+                        default=0, help_text="Raised by each change, so that workers notice."
+                    ),
+                ),
+                (
+                    "digest",
+                    models.TextField(
+                        blank=True, help_text="Of its latest list of tools. Empty before the baseline."
+                    ),
+                ),
+                ("listed_at", models.DateTimeField(null=True)),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+            },
+            managers=[
+                ("unscoped", django.db.models.manager.Manager()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="ResourceAddress",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("mark", models.TextField(help_text="A keyed digest of it, since a URI may name a person.")),
+                ("template", models.TextField(blank=True, help_text="Empty for a URI.")),
+                ("seen_at", models.DateTimeField()),
+                (
+                    "backend",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="tenants.backend",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [
+                    models.Index(fields=["backend", "seen_at"], name="resource_address_by_age"),
+                    models.Index(
+                        condition=models.Q(("template", ""), _negated=True),
+                        fields=["backend"],
+                        name="resource_templates",
+                    ),
+                ],
+                "constraints": [
+                    models.UniqueConstraint(fields=("mark", "backend"), name="resource_address_once")
+                ],
+            },
+            managers=[
+                ("unscoped", django.db.models.manager.Manager()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="ToolVersion",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.TextField()),
+                ("digest", models.TextField(help_text="The SHA-256 of the definition.")),
+                ("definition", models.TextField(help_text="JSON, with sorted keys and no spaces.")),
+                ("size", models.IntegerField()),
+                (
+                    "origin",
+                    models.TextField(
+                        choices=[("baseline", "Baseline"), ("new", "New"), ("changed", "Changed")]
+                    ),
+                ),
+                ("first_seen", models.DateTimeField()),
+                ("last_seen", models.DateTimeField()),
+                (
+                    "backend",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="tenants.backend",
+                    ),
+                ),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [models.Index(fields=["backend", "name"], name="tool_version_by_name")],
+                "constraints": [
+                    models.UniqueConstraint(fields=("backend", "digest"), name="tool_version_once")
+                ],
+            },
+            managers=[
+                ("unscoped", django.db.models.manager.Manager()),
+            ],
+        ),
     ]
