@@ -8,11 +8,13 @@ from django.utils import timezone
 
 from controlplane.prices import unpriced_targets
 from tenants.actions.editing import suggestion
+from tenants.actions.policies import no_such_member
 from tenants.config_file.reading import Config, PolicyEntry
 from tenants.config_file.stored import Stored
 from tenants.config_file.values import Value
-from tenants.models import TOOL_KINDS, AgentKey, Issuer
+from tenants.models import TOOL_KINDS, AgentKey, Issuer, Member
 from tenants.patterns import Wildcard
+from tenants.policies.approval import Approval
 from tenants.policies.base import Spec
 from tenants.policies.limits import Budget, Rate
 from tenants.policies.reading import Path
@@ -99,6 +101,10 @@ class _Tenant:
                 yield source["per"], f"These agents have no team: {some_of(teamless)}. {advice}"
         if isinstance(spec, Budget):
             yield from self._budget_warnings(policy, spec)
+        if isinstance(spec, Approval):
+            for index, email in enumerate(spec.approvers):
+                if email.lower() not in self._members:
+                    yield source.at("approvers", index), no_such_member(email)
 
     def _unknown_tools(self, policy: PolicyEntry) -> _Warnings:
         if getattr(policy.spec, "proposed", False):
@@ -157,6 +163,10 @@ class _Tenant:
                 teams[name].add(team)
         return teams
 
+    @cached_property
+    def _members(self) -> set[str]:
+        return set(Member.unscoped.filter(tenant__slug=self._slug).values_list("user__email", flat=True))
+
     def _selected(self, policy: PolicyEntry) -> list[str]:
         if not policy.agents:
             return list(self._stored.agents)
@@ -189,7 +199,7 @@ def _tool_patterns(spec: Spec) -> Iterator[tuple[Path, str]]:
     match spec:
         case Tools():
             yield from _listed(spec)
-        case Arguments():
+        case Arguments() | Approval():
             yield from _numbered(spec.tools, "tools")
         case Mission():
             for intent, tools in spec.intents.items():

@@ -67,8 +67,29 @@ class Approval(TenantScoped):
     policy = models.ForeignKey(Policy, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
     agent = models.ForeignKey(Agent, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
     request = models.TextField(db_index=True, help_text="A keyed digest of principal, tool and arguments.")
+    subject_key = models.TextField(blank=True)
+    tool = models.TextField()
+    session_name = models.TextField(blank=True, help_text="Of the call that asked first.")
+    sealed = models.BinaryField(null=True, help_text="Subject and arguments. Dropped a while after its end.")
+    asked_at = models.DateTimeField()
     state = models.TextField(choices=State.choices, default=State.PENDING)
-    expires_at = models.DateTimeField()
+    expires_at = models.DateTimeField(db_index=True, help_text="When its present state ends.")
+    decided_by = models.ForeignKey(
+        "tenants.User", models.PROTECT, null=True, related_name="+", db_constraint=False, db_index=False
+    )
+    decided_at = models.DateTimeField(null=True)
+    reason = models.TextField(blank=True, help_text="Redacted, as events hold it.")
+    last_change = models.BigIntegerField(default=0, help_text="The tenant's newest when it was decided.")
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["tenant", "id"], name="approval_by_tenant"),
+            models.Index(fields=["tenant", "state", "expires_at"], name="approval_by_state"),
+            models.Index(fields=["tenant", "decided_at"], name="approval_by_decision"),
+            models.Index(
+                fields=["expires_at"], condition=models.Q(sealed__isnull=False), name="approval_with_content"
+            ),
+        ]
 
     def __str__(self) -> str:
         return self.id

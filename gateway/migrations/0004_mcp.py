@@ -2,6 +2,7 @@
 
 import django.db.models.deletion
 import django.db.models.manager
+from django.conf import settings
 from django.db import migrations, models
 
 
@@ -9,6 +10,7 @@ class Migration(migrations.Migration):
     dependencies = [
         ("gateway", "0003_ledgers_and_identity"),
         ("tenants", "0004_mcp"),
+        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
@@ -47,67 +49,6 @@ class Migration(migrations.Migration):
                 ("sealed", models.BinaryField()),
                 ("sent_at", models.DateTimeField()),
             ],
-            managers=[
-                ("unscoped", django.db.models.manager.Manager()),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Approval",
-            fields=[
-                ("id", models.TextField(primary_key=True, serialize=False)),
-                (
-                    "request",
-                    models.TextField(
-                        db_index=True, help_text="A keyed digest of principal, tool and arguments."
-                    ),
-                ),
-                (
-                    "state",
-                    models.TextField(
-                        choices=[
-                            ("pending", "Pending"),
-                            ("approved", "Approved"),
-                            ("denied", "Denied"),
-                            ("used", "Used"),
-                        ],
-                        default="pending",
-                    ),
-                ),
-                ("expires_at", models.DateTimeField()),
-                (
-                    "agent",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        db_index=False,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="+",
-                        to="tenants.agent",
-                    ),
-                ),
-                (
-                    "policy",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        db_index=False,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="+",
-                        to="tenants.policy",
-                    ),
-                ),
-                (
-                    "tenant",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        db_index=False,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="+",
-                        to="tenants.tenant",
-                    ),
-                ),
-            ],
-            options={
-                "abstract": False,
-            },
             managers=[
                 ("unscoped", django.db.models.manager.Manager()),
             ],
@@ -340,6 +281,103 @@ class Migration(migrations.Migration):
             ],
             options={
                 "abstract": False,
+            },
+            managers=[
+                ("unscoped", django.db.models.manager.Manager()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Approval",
+            fields=[
+                ("id", models.TextField(primary_key=True, serialize=False)),
+                (
+                    "request",
+                    models.TextField(
+                        db_index=True, help_text="A keyed digest of principal, tool and arguments."
+                    ),
+                ),
+                ("subject_key", models.TextField(blank=True)),
+                ("tool", models.TextField()),
+                ("session_name", models.TextField(blank=True, help_text="Of the call that asked first.")),
+                (
+                    "sealed",
+                    models.BinaryField(
+                        help_text="Subject and arguments. Dropped a while after its end.", null=True
+                    ),
+                ),
+                ("asked_at", models.DateTimeField()),
+                (
+                    "state",
+                    models.TextField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("approved", "Approved"),
+                            ("denied", "Denied"),
+                            ("used", "Used"),
+                        ],
+                        default="pending",
+                    ),
+                ),
+                ("expires_at", models.DateTimeField(db_index=True, help_text="When its present state ends.")),
+                ("decided_at", models.DateTimeField(null=True)),
+                ("reason", models.TextField(blank=True, help_text="Redacted, as events hold it.")),
+                (
+                    "last_change",
+                    models.BigIntegerField(default=0, help_text="The tenant's newest when it was decided."),
+                ),
+                (
+                    "agent",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="tenants.agent",
+                    ),
+                ),
+                (
+                    "decided_by",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "policy",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="tenants.policy",
+                    ),
+                ),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [
+                    models.Index(fields=["tenant", "id"], name="approval_by_tenant"),
+                    models.Index(fields=["tenant", "state", "expires_at"], name="approval_by_state"),
+                    models.Index(fields=["tenant", "decided_at"], name="approval_by_decision"),
+                    models.Index(
+                        condition=models.Q(("sealed__isnull", False)),
+                        fields=["expires_at"],
+                        name="approval_with_content",
+                    ),
+                ],
             },
             managers=[
                 ("unscoped", django.db.models.manager.Manager()),

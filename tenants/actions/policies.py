@@ -9,7 +9,8 @@ from django.utils import timezone
 
 from tenants.actions.backends import find_backend
 from tenants.actions.editing import Edit, as_json, suggestion, validate
-from tenants.models import BackendKind, Policy
+from tenants.models import BackendKind, Member, Policy
+from tenants.policies.approval import Approval
 from tenants.policies.base import Spec
 from tenants.policies.kinds import KINDS, read_spec, spec_fields
 from tenants.policies.limits import Budget, TopUp
@@ -46,7 +47,10 @@ def save_policy(
 ) -> Policy:
     """Create or replace the policy of this name. `agents` are names or patterns; none means every agent."""
     read = read_written(spec_class(kind), spec, beside=COMMON_FIELDS)
-    batch = PolicyBatch(edit, {policy.name: policy for policy in Policy.active(edit.tenant)})
+    stored = {policy.name: policy for policy in Policy.active(edit.tenant)}
+    if isinstance(read, Approval):
+        _check_new_approvers(edit, read, stored.get(name))
+    batch = PolicyBatch(edit, stored)
     policy = batch.save(name=name, kind=kind, spec=read, agents=agents, mode=mode)
     batch.check_limits()
     return policy
@@ -145,3 +149,16 @@ def _check_decision_point(edit: Edit, name: str) -> None:
         raise ValidationError(
             {"backend": f'The backend "{backend}" is of kind {backend.kind}. Name one of kind authzen.'}
         )
+
+
+def no_such_member(email: str) -> str:
+    return f'"{email}" is not a member of this tenant, and only members can approve. Add them as a member.'
+
+
+def _check_new_approvers(edit: Edit, spec: Approval, stored: Policy | None) -> None:
+    """A config file only warns of this, since it holds no members and may be what creates the tenant."""
+    known = set(Member.of(edit.tenant).values_list("user__email", flat=True))
+    # Someone who has left must not stand in the way of another change.
+    known.update(map(str.lower, stored.spec.get("approvers", ()) if stored else ()))
+    if strangers := [email for email in spec.approvers if email.lower() not in known]:
+        raise ValidationError({"approvers": list(map(no_such_member, strangers))})

@@ -26,6 +26,25 @@ class Migration(migrations.Migration):
             name="settings",
             field=models.JSONField(blank=True, default=dict, help_text="For a tool backend: a ToolSettings."),
         ),
+        migrations.AlterField(
+            model_name="policy",
+            name="kind",
+            field=models.CharField(
+                choices=[
+                    ("budget", "budget"),
+                    ("rate", "rate"),
+                    ("models", "models"),
+                    ("tools", "tools"),
+                    ("arguments", "arguments"),
+                    ("guardrail", "guardrail"),
+                    ("loop", "loop"),
+                    ("mission", "mission"),
+                    ("authzen", "authzen"),
+                    ("approval", "approval"),
+                ],
+                max_length=16,
+            ),
+        ),
         migrations.CreateModel(
             name="AcceptedTool",
             fields=[

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from tenants.policies.approval import Approval
 from tenants.policies.base import Spec
 from tenants.policies.guardrail import Guardrail
 from tenants.policies.limits import Budget, Rate
@@ -21,6 +22,7 @@ KINDS: dict[str, type[Spec]] = {
     "loop": Loop,
     "mission": Mission,
     "authzen": Authzen,
+    "approval": Approval,
 }
 
 

@@ -8,6 +8,7 @@ import pytest
 from controlplane.policy_warnings import MAX_WARNINGS, _overlap
 from tenants.actions.editing import editing
 from tenants.actions.keys import create_agent_key
+from tenants.actions.members import save_member
 from tenants.models import Tenant
 from tenants.patterns import Wildcard
 from tenants.roles import COMMAND_LINE
@@ -104,7 +105,11 @@ def test_a_rule_that_can_match_is_not(warnings, fields):
     assert warnings(with_policy(fields)) == []
 
 
-def test_a_sound_file_of_every_kind_draws_no_warning(warnings):
+def test_a_sound_file_of_every_kind_draws_no_warning_once_its_approver_is_a_member(warnings):
+    (warning,) = warnings(EVERY_KIND)
+    assert warning.startswith('approvers[0]: "Approver@example.com" is not a member')
+    with editing(COMMAND_LINE, Tenant.objects.get()) as edit:
+        save_member(edit, email="approver@example.com", role="approver")
     assert warnings(EVERY_KIND) == []
 
 

@@ -70,6 +70,11 @@ policies:
     allow: [read]
     expires_at: 2130-01-31 17:00:00.25
   - {name: ask, kind: authzen, backend: pdp}
+  - name: big-refunds
+    kind: approval
+    tools: [refund]
+    approvers: [Approver@example.com]
+    when: [{argument: refund.amount, above: 500.50}, {argument: live, one_of: [true, "007", a b]}]
 """
 
 
