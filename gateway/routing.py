@@ -11,6 +11,7 @@ from gateway.consumers import (
     keys,
     models,
     operations,
+    resource_metadata,
     revocations,
     sessions,
     tokens,
@@ -46,6 +47,9 @@ http_routes = [
     ),
     _route(
         "t/<slug:tenant>/.well-known/jwks.json", keys.PublicKeysConsumer, purpose=SigningKey.Purpose.TOKEN
+    ),
+    _route(
+        ".well-known/oauth-protected-resource/<path:resource>", resource_metadata.ResourceMetadataConsumer
     ),
     _route("livez", operations.LivenessConsumer),
     _route("readyz", operations.ReadinessConsumer),

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from nacl.bindings import crypto_sign_seed_keypair
+
 from tenants import models
 from tenants.patterns import Wildcard
 from tenants.pins import accepted_digests
@@ -91,6 +93,13 @@ class EvidenceKeys:
 
 
 @dataclass(frozen=True, slots=True)
+class TokenKey:
+    kid: str
+    # In libsodium's form, which signs at once.
+    secret: bytes = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Snapshot:
     version: int
     keys: EvidenceKeys
@@ -100,6 +109,7 @@ class Snapshot:
     routes: Mapping[str, Route]
     patterns: tuple[tuple[Wildcard, Route], ...]  # the most specific first
     policies: Policies
+    token_key: TokenKey
     principals_by_key_id: Mapping[int, Principal] = field(default_factory=dict)
     issuers: Mapping[int, Issuer] = field(default_factory=dict)  # by id, in the order of their names
     # The public keys of the gateway's own tokens, as JSON.
@@ -178,11 +188,17 @@ def load_snapshot(tenant: models.Tenant) -> Snapshot:
         routes={route.name: route for route in routes if "*" not in route.name},
         patterns=tuple(sorted(patterns, key=lambda pair: -pair[0].specificity)),
         policies=load_policies(tenant),
+        token_key=_token_key(tenant),
         principals_by_key_id={each.key_id: each for each in principals.values() if each.key_id},
         issuers={row.pk: _issuer(row) for row in issuers},
         token_jwks=json.dumps(models.SigningKey.jwks(tenant, models.SigningKey.Purpose.TOKEN)).encode(),
         allowances=allowed,
     )
+
+
+def _token_key(tenant: models.Tenant) -> TokenKey:
+    key = models.SigningKey.active(tenant).get(purpose=models.SigningKey.Purpose.TOKEN)
+    return TokenKey(key.kid, crypto_sign_seed_keypair(key.seed())[1])
 
 
 def _principal(key: models.AgentKey, journal_key: bytes) -> Principal:

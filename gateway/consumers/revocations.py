@@ -15,7 +15,8 @@ from gateway.http.oauth import Form, receive_small_body, required
 from gateway.identity.admission import revoked_now
 from gateway.identity.callers import bearer
 from gateway.identity.credentials import Credential
-from gateway.identity.jwts import BadToken
+from gateway.identity.jwts import BadToken, read_jwt
+from gateway.identity.resources import resource_named
 from gateway.identity.revocations import describe, receipt_of
 from gateway.refusals import Code, Refusal
 from tenants.actions.editing import editing
@@ -35,7 +36,9 @@ class HolderRevocationConsumer(OAuthConsumer):
         if presented.startswith(AGENT_KEY_PREFIX):
             return await threads.run(_revoke_key, snapshot.keys.tenant_id, presented.encode())
         with suppress(BadToken):
-            credential = await self.snapshots.verifier.verify(snapshot, presented.encode())
+            text = presented.encode()
+            resource = resource_named(read_jwt(text), exchange.headers[b"host"], snapshot.keys.tenant)
+            credential = await self.snapshots.verifier.verify(snapshot, text, resource=resource)
             return await threads.run(_revoke_token, snapshot.keys.tenant_id, credential)
         return {}
 

@@ -4,8 +4,6 @@ import math
 import time
 from typing import Any
 
-from django.conf import settings
-
 from gateway import threads
 from gateway.consumers.oauth import OAuthConsumer
 from gateway.http.exchange import Exchange
@@ -14,6 +12,7 @@ from gateway.identity.assertions import MAX_ASSERTION_SECONDS, spend
 from gateway.identity.credentials import Credential
 from gateway.identity.jwts import MAX_JWT_BYTES
 from gateway.identity.narrowing import delegated, may_address, narrowed
+from gateway.identity.resources import origin_of
 from gateway.identity.tokens import sign_token
 from gateway.refusals import Code, Refusal
 from tenants.models import Issuer
@@ -85,11 +84,11 @@ class TokenConsumer(OAuthConsumer):
     async def _issue(
         self, exchange: Exchange, snapshot: Snapshot, form: Form, parent: Credential, latest: float
     ) -> dict[str, Any]:
-        origin = settings.COUNTERSIGN_PUBLIC_URL or f"http://{exchange.headers[b'host'].decode().lower()}"
+        origin = origin_of(exchange.headers[b"host"])
         gateway, tenant_id = f"{origin}/t/{snapshot.keys.tenant}", snapshot.keys.tenant_id
         backend = _backend_addressed(snapshot, parent, form, gateway)
         child = narrowed(parent, form, tenant_id=tenant_id, issuer=gateway, backend=backend, latest=latest)
-        token = await threads.read(sign_token, tenant_id, child)
+        token = sign_token(snapshot, child)
         if len(token) > MAX_JWT_BYTES:
             raise OAuthError("invalid_scope", "The token would be too long to use. Ask for fewer scopes.")
         return {

@@ -6,6 +6,7 @@ import msgspec
 
 from gateway.http.exchange import Exchange
 from gateway.identity.credentials import Credential
+from gateway.identity.resources import origin_of, resource_asked
 from gateway.identity.snapshots import Snapshots
 from gateway.journal.ids import NO_SESSION
 from gateway.receipts.events import Token
@@ -27,6 +28,7 @@ class Caller(msgspec.Struct, frozen=True):
     # Admission finds the caller stale if any of these has been revoked.
     revocable: tuple[str, ...] = ()
     credential: Credential | None = None
+    host: bytes = b""
 
     def __repr__(self) -> str:
         return f"Caller({self.principal.agent})"
@@ -34,6 +36,11 @@ class Caller(msgspec.Struct, frozen=True):
     @property
     def rules(self) -> Rules:
         return self.snapshot.policies.for_agent(self.principal.agent)
+
+    @property
+    def gateway(self) -> str:
+        """The tenant's base URL, which is the issuer of its tokens."""
+        return f"{origin_of(self.host)}/t/{self.snapshot.keys.tenant}"
 
     @property
     def bound_session(self) -> str | None:
@@ -61,13 +68,15 @@ async def authenticate(
         raise Refusal(
             Code.INVALID_API_KEY, "Send an agent key or a token, as Authorization: Bearer or in x-api-key."
         )
+    verifier, resource = snapshots.verifier, resource_asked(exchange.headers.get(b"host", b""))
     if may_be_stale and (snapshot := snapshots.cached(tenant)):
         for text in presented:
-            if (credential := snapshots.verifier.known(snapshot, text)) and not credential.backend:
+            if (credential := verifier.known(snapshot, text, resource)) and not credential.backend:
                 return _caller(snapshots, snapshot, exchange, text, credential)
     if snapshot := await snapshots.current(tenant):
         for text in presented:
-            if (credential := await snapshots.verifier.in_force(snapshot, text)) and not credential.backend:
+            credential = await verifier.in_force(snapshot, text, resource=resource)
+            if credential and not credential.backend:
                 return _caller(snapshots, snapshot, exchange, text, credential)
     raise Refusal(Code.INVALID_API_KEY, "This is not a valid agent key or token for this URL.")
 
@@ -115,4 +124,7 @@ def _caller(
     snapshots.last_use.used.update(credential.keys)
     snapshots.running[exchange], exchange.on_close = credential, snapshots.running.pop
     exchange.authenticated(until=credential.principal.expires_at)
-    return Caller(snapshot, credential.principal, text, credential.token, credential.revocable, credential)
+    host = exchange.headers.get(b"host", b"")
+    return Caller(
+        snapshot, credential.principal, text, credential.token, credential.revocable, credential, host
+    )

@@ -18,6 +18,8 @@ class Credential(msgspec.Struct, frozen=True):
     session: str | None = None
     # The backend that it is for. The gateway takes no such token.
     backend: str | None = None
+    # The `aud` of an issuer's own JWT. Empty for any other credential.
+    audiences: tuple[str, ...] = ()
 
     @classmethod
     def of_key(cls, principal: Principal) -> "Credential":

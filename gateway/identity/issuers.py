@@ -39,15 +39,13 @@ def _needs(otherwise: str) -> Iterator[None]:
         raise _Unfit(otherwise) from None
 
 
-async def verify_issued(keys: IssuerKeys, snapshot: Snapshot, jwt: Jwt, use: str) -> Credential:
+async def verify_issued(
+    keys: IssuerKeys, snapshot: Snapshot, jwt: Jwt, use: str, resource: str
+) -> Credential:
     """The first entry, by name, that the JWT satisfies decides what it is."""
     reasons = {}
-    for issuer in snapshot.issuers.values():
-        if (
-            issuer.settings.use == use
-            and _covers(issuer, jwt)
-            and jwt.is_signed_by(await keys.for_jwt(snapshot, issuer, jwt))
-        ):
+    for issuer in _entries_addressed(snapshot, jwt, use, resource):
+        if _has_required_claims(issuer, jwt) and jwt.is_signed_by(await keys.for_jwt(snapshot, issuer, jwt)):
             try:
                 credential = _credential(snapshot, issuer, jwt)
             except _Unfit as unfit:
@@ -66,9 +64,20 @@ def _warn_once(tenant: str, version: int, issuer: str, reason: str) -> None:
     logger.warning("A JWT that issuer %s of tenant %s signed was refused: %s.", issuer, tenant, reason)
 
 
-def _covers(issuer: Issuer, jwt: Jwt) -> bool:
-    if jwt.claims.get("iss") != issuer.settings.issuer or not jwt.is_for(issuer.settings.audience):
-        return False
+def _entries_addressed(snapshot: Snapshot, jwt: Jwt, use: str, resource: str) -> list[Issuer]:
+    """`resource` is the URL of the MCP endpoint that the JWT came to, if it came to one."""
+    stated = (jwt.claims.get("iss"), use)
+    entries = [
+        each for each in snapshot.issuers.values() if (each.settings.issuer, each.settings.use) == stated
+    ]
+    # Where the audience tells an issuer's entries apart, the URL must not open them all.
+    is_one_audience = len({each.settings.audience for each in entries}) == 1
+    if resource and is_one_audience and (jwt.is_for(resource) or jwt.is_for(f"{resource}/")):
+        return entries
+    return [each for each in entries if jwt.is_for(each.settings.audience)]
+
+
+def _has_required_claims(issuer: Issuer, jwt: Jwt) -> bool:
     return all(
         any(pattern.matches(value) for value in _texts(jwt.claim(claim)) for pattern in patterns)
         for claim, patterns in issuer.required_claims.items()
@@ -129,7 +138,8 @@ def _credential(snapshot: Snapshot, issuer: Issuer, jwt: Jwt) -> Credential:
             for name in map(revocable_name, {subject, stated})
         ]
     token = Token(token_id, settings.issuer, instance, actors)
-    return Credential(principal, token, tuple(ids), issuers=((settings.pk, settings.revision),))
+    basis = ((settings.pk, settings.revision),)
+    return Credential(principal, token, tuple(ids), issuers=basis, audiences=jwt.audiences())
 
 
 def _agent(issuer: Issuer, jwt: Jwt) -> Agent:

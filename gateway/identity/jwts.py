@@ -15,6 +15,8 @@ MAX_JWT_BYTES = 16 * 1024
 _LAST_TIME = 2**37
 # How far ahead of ours an issuer's clock may be.
 CLOCK_SKEW_SECONDS = 5
+# Of the tokens that tell a backend of one call. None is ever a credential.
+INTENT_TYPE = "countersign-intent+jwt"
 
 
 class BadToken(Exception):
@@ -42,9 +44,14 @@ class Jwt:
         """Leaves the signature out, since an ECDSA signature can be respelled."""
         return hashlib.sha256(self.signed).hexdigest()[:32]
 
-    def is_for(self, audience: str) -> bool:
+    def audiences(self) -> tuple[str, ...]:
         stated = self.claims.get("aud")
-        return audience in stated if isinstance(stated, list) else audience == stated
+        return tuple(
+            each for each in (stated if isinstance(stated, list) else [stated]) if isinstance(each, str)
+        )
+
+    def is_for(self, audience: str) -> bool:
+        return audience in self.audiences()
 
     def time(self, claim: str) -> float:
         """Zero if the claim is absent."""
@@ -76,7 +83,7 @@ def read_jwt(text: bytes) -> Jwt:
     except (ValueError, binascii.Error):
         raise BadToken from None
     # No extension is understood here.
-    if "crit" in jwt.header:
+    if "crit" in jwt.header or jwt.header.get("typ") == INTENT_TYPE:
         raise BadToken
     return jwt
 

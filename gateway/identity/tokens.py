@@ -2,17 +2,18 @@
 
 import dataclasses
 import time
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 from joserfc.util import urlsafe_b64encode
-from nacl.signing import SigningKey as Signer
+from nacl.bindings import crypto_sign, crypto_sign_BYTES
 
 from gateway.identity.credentials import Credential
 from gateway.identity.jwts import BadToken, Jwt
 from gateway.receipts.events import Token
 from tenants.jwks import read_jwks
-from tenants.models import SigningKey, subject_key
+from tenants.models import subject_key
 from tenants.snapshot import Principal, Snapshot
 
 
@@ -46,7 +47,7 @@ class _Claims(msgspec.Struct, omit_defaults=True):
     session: str | None = None
 
 
-def sign_token(tenant_id: int, credential: Credential) -> str:
+def sign_token(snapshot: Snapshot, credential: Credential) -> str:
     """Write a credential as an RFC 9068 access token."""
     principal, token = credential.principal, credential.token
     assert token is not None
@@ -75,10 +76,19 @@ def sign_token(tenant_id: int, credential: Credential) -> str:
         instance_id=token.instance,
         session=credential.session,
     )
-    key = SigningKey.active(tenant_id).get(purpose=SigningKey.Purpose.TOKEN)
-    header = {"alg": "EdDSA", "typ": "at+jwt", "kid": key.kid}
-    signed = b".".join(urlsafe_b64encode(msgspec.json.encode(part)) for part in (header, claims))
-    return (signed + b"." + urlsafe_b64encode(Signer(key.seed()).sign(signed).signature)).decode()
+    return sign(snapshot, "at+jwt", claims)
+
+
+def sign(snapshot: Snapshot, media_type: str, claims: object) -> str:
+    """A JWT under the tenant's token key."""
+    key = snapshot.token_key
+    signed = b"%b.%b" % (_header(media_type, key.kid), urlsafe_b64encode(msgspec.json.encode(claims)))
+    return (signed + b"." + urlsafe_b64encode(crypto_sign(signed, key.secret)[:crypto_sign_BYTES])).decode()
+
+
+@lru_cache(maxsize=4096)
+def _header(media_type: str, kid: str) -> bytes:
+    return urlsafe_b64encode(msgspec.json.encode({"alg": "EdDSA", "typ": media_type, "kid": kid}))
 
 
 def is_own(snapshot: Snapshot, jwt: Jwt) -> bool:

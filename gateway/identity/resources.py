@@ -1,0 +1,46 @@
+"""The URLs by which tokens name the gateway, and each of its MCP endpoints (RFC 8707)."""
+
+import re
+from contextvars import ContextVar
+from typing import Any
+
+from django.conf import settings
+
+from gateway.identity.jwts import Jwt
+
+MCP_PATH = re.compile(r"/t/(?P<tenant>[-\w]+)(?:/v1)?/mcp(?:/[-.\w]{1,64})?/?", re.ASCII)
+
+_mcp_path = ContextVar("mcp_path", default="")
+
+
+def origin_of(host: bytes) -> str:
+    return settings.COUNTERSIGN_PUBLIC_URL or f"http://{host.decode('latin-1').lower()}"
+
+
+def as_resource(application: Any) -> Any:
+    """Wraps an MCP route, so that a token whose audience is the request's URL is good for that request."""
+
+    async def serve(scope: Any, receive: Any, send: Any) -> None:
+        before = _mcp_path.set(scope["path"])
+        try:
+            await application(scope, receive, send)
+        finally:
+            _mcp_path.reset(before)
+
+    return serve
+
+
+def resource_asked(host: bytes) -> str:
+    """Empty outside the MCP routes."""
+    path = _mcp_path.get()
+    return path and origin_of(host) + path.removesuffix("/")
+
+
+def resource_named(jwt: Jwt, host: bytes, tenant: str) -> str:
+    """The first of this tenant's MCP endpoints that a JWT is for, if any."""
+    origin = origin_of(host)
+    for audience in jwt.audiences():
+        named = audience.startswith(origin) and MCP_PATH.fullmatch(audience, len(origin))
+        if named and named["tenant"] == tenant:
+            return audience.removesuffix("/")
+    return ""
