@@ -56,7 +56,7 @@ class Backend:
     # The ids of the agents that it is granted to, if it is a tool backend.
     granted_to: frozenset[int] = frozenset()
     id: int = 0
-    settings: ToolSettings = field(default_factory=ToolSettings)
+    settings: ToolSettings = field(default_factory=ToolSettings, hash=False)
     auth_version: int = field(default=0, kw_only=True)
     # The digests of the tool definitions that an admin has accepted.
     accepted_tools: frozenset[str] = field(default=frozenset(), kw_only=True, repr=False)

@@ -22,7 +22,7 @@ class Verifier:
     def __init__(self) -> None:
         self._issuer_keys = IssuerKeys()
         self._revoked = threads.SharedRead(revoked_now)
-        # By tenant, hash and resource: the config version, the time until which it is remembered, and the token.
+        # By tenant, hash and resource: the config version, until when it is remembered, and the token.
         self._remembered: dict[tuple[int, str, str], tuple[int, float, Credential]] = {}
 
     def known(self, snapshot: Snapshot, presented: bytes, resource: str = "") -> Credential | None:
