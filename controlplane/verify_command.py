@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from gateway.receipts.receipt import Approval
 from gateway.receipts.verify import Invalid, UnusableKeys, Verified, VerifiedRevocation, load_keys, verify_any
 
 VALID, INVALID, WRONG_CALL, INCOMPLETE = 0, 1, 2, 3
@@ -62,6 +63,7 @@ def describe(verified: Verified | VerifiedRevocation) -> str:
         "Session": f"{receipt.session_name} ({receipt.session})" if receipt.session_name else receipt.session,
         "Time": f"{receipt.opened_at} to {receipt.closed_at} ({receipt.stop_reason})",
         "Model calls": f"{receipt.model_calls}, and {receipt.refused_calls} refused",
+        "Tool calls": f"{receipt.tool_calls.allowed} allowed, and {receipt.tool_calls.blocked} blocked",
         "Tokens": f"{usage.input_tokens} input, {usage.cached_input_tokens} cached, "
         f"{usage.cache_write_tokens} cache writes, {usage.output_tokens} output",
         "Cost": cost + (" (includes estimates)" if usage.estimated else ""),
@@ -72,7 +74,13 @@ def describe(verified: Verified | VerifiedRevocation) -> str:
         else "the signature only, since this is a receipt without its bundle",
     }
     verdict = "VALID" if receipt.complete else "VALID BUT INCOMPLETE: some call's outcome is unknown"
-    return _table(verdict, rows)
+    decisions = [(each.decision.capitalize(), _describe_approval(each)) for each in receipt.approvals]
+    return _table(verdict, [*rows.items(), *decisions])
+
+
+def _describe_approval(approval: Approval) -> str:
+    why = f': "{approval.reason}"' if approval.reason else ""
+    return f"{approval.tool}, by {approval.by} at {approval.at}, for the policy {approval.policy}{why}"
 
 
 def _describe_revocation(verified: VerifiedRevocation) -> str:
@@ -85,11 +93,11 @@ def _describe_revocation(verified: VerifiedRevocation) -> str:
         "Time": revoked.revoked_at,
         "Signed by": verified.kid,
     }
-    return _table("VALID REVOCATION", {label: value for label, value in rows.items() if value})
+    return _table("VALID REVOCATION", [(label, value) for label, value in rows.items() if value])
 
 
-def _table(verdict: str, rows: dict[str, str]) -> str:
-    return "\n".join([verdict, *(f"  {label:<12} {_printable(value)}" for label, value in rows.items())])
+def _table(verdict: str, rows: list[tuple[str, str]]) -> str:
+    return "\n".join([verdict, *(f"  {_printable(label):<12} {_printable(value)}" for label, value in rows)])
 
 
 def _read(path: Path) -> bytes:

@@ -5,6 +5,7 @@ from celery import shared_task
 from gateway.identity import assertions, revocations
 from gateway.journal import closing
 from gateway.journal import reconcile as reconciling
+from gateway.mcp.approvals.requests import forget_ended
 
 
 @shared_task
@@ -22,6 +23,11 @@ def reconcile() -> None:
 @shared_task
 def forget_lost_calls() -> None:
     reconciling.forget_lost_calls()
+
+
+@shared_task
+def forget_ended_approvals() -> None:
+    forget_ended()
 
 
 @shared_task

@@ -3,7 +3,7 @@ from drf_spectacular.renderers import OpenApiJsonRenderer, OpenApiJsonRenderer2,
 from drf_spectacular.views import SpectacularAPIView
 from rest_framework.routers import SimpleRouter
 
-from controlplane.api import changes, config, errors, evidence, identity, keys, ledgers, policies
+from controlplane.api import approvals, changes, config, errors, evidence, identity, keys, ledgers, policies
 
 router = SimpleRouter(use_regex_path=False)
 for prefix, viewset in {
@@ -19,6 +19,7 @@ for prefix, viewset in {
     "policies": policies.Policies,
     "ledgers": ledgers.Ledgers,
     "alerts": ledgers.Alerts,
+    "approvals": approvals.Approvals,
     "changes": changes.Changes,
     "sessions": evidence.Sessions,
     "receipts": evidence.Receipts,

@@ -1,18 +1,33 @@
 """How pages write money, counts, times and long texts. Templates load these as `formats`."""
 
+import json
+import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import groupby
 from typing import NamedTuple
 
 from django import template
-from django.utils.html import format_html
+from django.utils.html import escape, format_html
+from django.utils.safestring import mark_safe
 
+from gateway.journal.leases import database_now
+from gateway.mcp.approvals.requests import pending
 from gateway.models import Session
 from gateway.receipts.events import Action, Event, Finding, Usage
+from tenants.models import Tenant
 
 SHOWN_CHARACTERS = 1200
 SHOWN_LINES = 14
 MAX_CHARACTERS = 20_000
+
+_BEYOND_ASCII = re.compile(r"[^\n -~]+")
+# Printable by their category, yet drawn as nothing: fillers, joiners, variation selectors and blanks.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
+    "\U0001d159\U000e0100-\U000e01ef]"
+)
 
 register = template.Library()
 
@@ -69,6 +84,37 @@ def other_findings(event: Event | None) -> list[Finding]:
     said = error.message if error else ""
     findings: list[Finding] = getattr(event, "findings", [])
     return [finding for finding in findings if f'"{finding.policy}" {finding.reason}' not in said]
+
+
+@register.filter
+def pairs(mapping: Mapping[str, str]) -> list[tuple[str, str]]:
+    """In a template, a key named "items" would hide the method."""
+    return list(mapping.items())
+
+
+@register.filter
+def named_in(public_name: str, people: Mapping[str, str]) -> str:
+    return f"{people[public_name]} ({public_name})" if public_name in people else public_name
+
+
+@register.simple_tag
+def pending_approvals(tenant: Tenant) -> int:
+    return pending(tenant, database_now()).count()
+
+
+@register.filter
+def visible(text: str) -> str:
+    """Text in which whatever is invisible, or could reorder the rest, is marked and spelled as in JSON."""
+    return mark_safe(_BEYOND_ASCII.sub(_spell_out, escape(text)))
+
+
+def _spell_out(run: re.Match[str]) -> str:
+    parts = groupby(run[0], lambda character: character.isprintable() and not _BLANK.match(character))
+    return "".join("".join(part) if shows else _marked("".join(part)) for shows, part in parts)
+
+
+def _marked(text: str) -> str:
+    return f"<mark>{json.dumps(text)[1:-1]}</mark>"
 
 
 @register.filter

@@ -18,10 +18,15 @@ from gateway.receipts.events import (
     Event,
     Finding,
     HoldRaised,
+    McpOpened,
     SessionClosed,
     SessionOpened,
     ToolChecked,
+    ToolDenied,
+    ToolRepeated,
+    ToolStarted,
 )
+from tenants.models import Member
 
 PAGE_EVENTS = 60
 MAX_MESSAGES_PER_TURN = 12
@@ -30,6 +35,9 @@ _NOTE_TEMPLATES = {
     SessionOpened: "opened",
     CallRefused: "refusal",
     ToolChecked: "check",
+    ToolDenied: "check",
+    ToolRepeated: "repeat",
+    McpOpened: "connected",
     SessionClosed: "closed",
 }
 
@@ -66,31 +74,60 @@ class Turn:
 
 
 @dataclass
+class ToolTurn:
+    """One call to a tool backend."""
+
+    template = "dashboard/timeline/tool.html"
+
+    first: ToolStarted | CallFinished
+    # The intent of the call, even where that is on the page before.
+    request: ToolStarted | None
+    finished: CallFinished | None = None
+    # By role.
+    sent: dict[str, Content] = field(default_factory=dict)
+    received: dict[str, Content] = field(default_factory=dict)
+
+    @property
+    def started(self) -> ToolStarted | None:
+        return self.first if isinstance(self.first, ToolStarted) else None
+
+    @property
+    def is_correction(self) -> bool:
+        return isinstance(self.first, CallCorrected)
+
+
+@dataclass
 class Note:
     """An event that stands alone."""
 
     event: Event
     subject: Content | None = None
     arguments: Content | None = None
+    # For a retry: the event of the call that it repeats, if that is on this page.
+    repeats_seq: int | None = None
 
     @property
     def template(self) -> str:
         return f"dashboard/timeline/{_NOTE_TEMPLATES[type(self.event)]}.html"
 
     @property
-    def values(self) -> list[tuple[str, str]]:
-        # Not left to the template, where a payout named "items" would hide the method.
-        return list((getattr(self.event, "values", None) or {}).items())
+    def is_denial(self) -> bool:
+        return isinstance(self.event, ToolDenied)
+
+
+Entry = Turn | ToolTurn | Note
 
 
 @dataclass
 class Timeline:
-    entries: list[Turn | Note]
+    entries: list[Entry]
     start: int
     end: int
     total: int
     # A quarantined session's events may not even parse.
     is_unreadable: bool = False
+    # Members' addresses, by what events call them.
+    people: dict[str, str] = field(default_factory=dict)
 
     @property
     def earlier(self) -> int:
@@ -115,7 +152,13 @@ def read_timeline(session: Session, start: int, *, content: bool) -> Timeline:
     entries = _arrange(before, shown)
     if content:
         _add_content(session, entries)
-    return Timeline(entries, start, start + len(shown), session.event_count)
+    people = _people(session) if any(getattr(event, "approvals", None) for event in shown) else {}
+    return Timeline(entries, start, start + len(shown), session.event_count, people=people)
+
+
+def _people(session: Session) -> dict[str, str]:
+    members = Member.of(session.tenant_id).select_related("user")
+    return {member.as_actor().public_name: member.user.email for member in members}
 
 
 def _end_between_calls(events: list[Event]) -> list[Event]:
@@ -123,7 +166,7 @@ def _end_between_calls(events: list[Event]) -> list[Event]:
     running: set[str] = set()
     end = len(events)
     for count, event in enumerate(events, 1):
-        if isinstance(event, CallStarted):
+        if isinstance(event, CallStarted | ToolStarted):
             running.add(event.call)
         elif isinstance(event, CallFinished):
             running.discard(event.call)
@@ -132,37 +175,61 @@ def _end_between_calls(events: list[Event]) -> list[Event]:
     return events[:end]
 
 
-def _arrange(before: list[Event], shown: list[Event]) -> list[Turn | Note]:
-    requests = {event.call: event for event in before if isinstance(event, CallStarted)}
-    entries: list[Turn | Note] = []
-    turns: dict[str, Turn] = {}
+def _arrange(before: list[Event], shown: list[Event]) -> list[Entry]:
+    requests = {event.call: event for event in before if isinstance(event, CallStarted | ToolStarted)}
+    entries: list[Entry] = []
+    turns: dict[str, Turn | ToolTurn] = {}
     for event in shown:
         if isinstance(event, HoldRaised):
             continue  # Bookkeeping: the outcome shows what the call cost.
-        if not isinstance(event, CallStarted | CallFinished):
-            entries.append(Note(event))
+        if not isinstance(event, CallStarted | ToolStarted | CallFinished):
+            repeated = turns.get(getattr(event, "repeats", ""))
+            entries.append(Note(event, repeats_seq=repeated.first.seq if repeated else None))
             continue
         turn = turns.get(event.call)
         if turn is None or isinstance(event, CallCorrected):
-            turn = Turn(event, event if isinstance(event, CallStarted) else requests.get(event.call))
-            turns[event.call] = turn
+            turn = turns[event.call] = _new_turn(event, requests.get(event.call))
             entries.append(turn)
-        attempt = turn.attempts.setdefault(event.attempt, Attempt())
-        if isinstance(event, CallStarted):
-            attempt.started = event
-            told = {finding for other in turn.attempts.values() for finding in other.request_findings}
-            attempt.request_findings = [finding for finding in event.findings if finding not in told]
-        else:
-            attempt.finished = event
+        if isinstance(turn, ToolTurn):
+            turn.finished = event if isinstance(event, CallFinished) else None
+        elif not isinstance(event, ToolStarted):
+            _add_to_attempt(turn, event)
     return entries
 
 
-def _add_content(session: Session, entries: list[Turn | Note]) -> None:
+def _new_turn(
+    first: CallStarted | ToolStarted | CallFinished, earlier: CallStarted | ToolStarted | None
+) -> Turn | ToolTurn:
+    if isinstance(first, CallStarted):
+        return Turn(first, first)
+    if isinstance(first, ToolStarted):
+        return ToolTurn(first, first)
+    if isinstance(earlier, CallStarted):
+        return Turn(first, earlier)
+    # With its intent out of sight, an outcome is known for a tool's by its result.
+    return ToolTurn(first, earlier) if earlier or _named(first, "result") else Turn(first, None)
+
+
+def _add_to_attempt(turn: Turn, event: CallStarted | CallFinished) -> None:
+    attempt = turn.attempts.setdefault(event.attempt, Attempt())
+    if isinstance(event, CallStarted):
+        attempt.started = event
+        told = {finding for other in turn.attempts.values() for finding in other.request_findings}
+        attempt.request_findings = [finding for finding in event.findings if finding not in told]
+    else:
+        attempt.finished = event
+
+
+def _add_content(session: Session, entries: list[Entry]) -> None:
     turns = [entry for entry in entries if isinstance(entry, Turn)]
     wanted: list[Content] = []
     for entry in entries:
         if isinstance(entry, Turn):
             wanted += _name_conversation(entry)
+        elif isinstance(entry, ToolTurn):
+            entry.sent = _by_role(entry.started, "arguments", "params")
+            entry.received = _by_role(entry.finished, "result", "error")
+            wanted += (*entry.sent.values(), *entry.received.values())
         else:
             entry.subject, entry.arguments = _named(entry.event, "subject"), _named(entry.event, "arguments")
             wanted += filter(None, (entry.subject, entry.arguments))
@@ -190,13 +257,15 @@ def _name_conversation(turn: Turn) -> Iterator[Content]:
         turn.messages = [Content(digest) for digest in digests[-MAX_MESSAGES_PER_TURN:]]
         turn.omitted_messages = len(digests) - len(turn.messages)
         # Only linked: these are long, and much the same from call to call.
-        turn.extras = {
-            role: found for role in ("history", "tools", "parameters") if (found := _named(turn.first, role))
-        }
+        turn.extras = _by_role(turn.first, "history", "tools", "parameters")
         yield from turn.messages
     for attempt in turn.attempts.values():
         attempt.reply, attempt.error = _named(attempt.finished, "reply"), _named(attempt.finished, "error")
         yield from filter(None, (attempt.reply, attempt.error))
+
+
+def _by_role(event: Event | None, *roles: str) -> dict[str, Content]:
+    return {role: found for role in roles if (found := _named(event, role))}
 
 
 def _named(event: Event | None, role: str) -> Content | None:

@@ -1,7 +1,7 @@
 from django.urls import URLPattern, URLResolver, include, path
 from django.views.generic import RedirectView
 
-from controlplane.dashboard import views
+from controlplane.dashboard import approvals, views
 
 session_pages = [
     path("", views.SessionDetail.as_view(), name="session"),
@@ -14,6 +14,8 @@ tenant_pages: list[URLPattern | URLResolver] = [
     path("", RedirectView.as_view(pattern_name="sessions")),
     path("sessions/", views.SessionList.as_view(), name="sessions"),
     path("sessions/<uuid:id>/", include(session_pages)),
+    path("approvals/", approvals.ApprovalList.as_view(), name="approvals"),
+    path("approvals/<uuid:id>/", approvals.DecideApproval.as_view(), name="decide_approval"),
     path("receipt-keys/", views.KeysFile.as_view(), name="receipt_keys"),
 ]
 urlpatterns = [

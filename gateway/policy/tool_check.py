@@ -12,6 +12,7 @@ from gateway.journal.content import redacted_piece
 from gateway.ledgers.accounts import accounts_of
 from gateway.ledgers.demands import ToolDemand
 from gateway.ledgers.tool_demands import tool_demand
+from gateway.mcp.approvals.gate import ApprovalGate
 from gateway.pipeline import Decision, Gate
 from gateway.policy.authzen import tool_gates
 from gateway.policy.findings import Findings
@@ -67,6 +68,9 @@ class ToolCheck:
             accounts = accounts_of(caller.rules, caller.principal, self._session)
             accounts.require_holders(self.findings)
             self._demand, self._values = tool_demand(accounts, self._tool, self._arguments, self.findings)
+            approvals = ApprovalGate(caller, self._tool, self._arguments, self.findings)
+            self._values |= approvals.values
+            approvals.refuse_own_tool()
         except Refusal as refusal:
             self._refusal = refusal
 

@@ -1,13 +1,37 @@
 """Parks a tool call until the people that its policies name have decided."""
 
+import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from datetime import UTC
 from typing import Any
+from weakref import WeakKeyDictionary
 
+from gateway import threads
 from gateway.identity.callers import Caller
+from gateway.journal.errors import Stale
+from gateway.mcp.approvals.conditions import rules_for
+from gateway.mcp.approvals.parking import Parked, Parking
+from gateway.mcp.approvals.requests import find_or_ask
+from gateway.mcp.tables import Approval
 from gateway.mcp.wire import Json
 from gateway.policy.findings import Findings
-from gateway.receipts.events import Approved
+from gateway.policy.names import shown_name
+from gateway.receipts.events import Action, Approved
+from gateway.refusals import Code
+from gateway.worker import is_draining
 from tenants.policies.selection import Policy
+from tenants.roles import Actor
+
+PROGRESS_SECONDS = 5
+_DRAIN_CHECK_SECONDS = 0.5
+
+State = Approval.State
+
+_parking = Parking()
+# When each request's task first came to a gate. A call that is decided again does not wait any longer for it.
+_arrivals: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
 
 
 class ApprovalGate:
@@ -15,12 +39,21 @@ class ApprovalGate:
 
     def __init__(self, caller: Caller, tool: str, arguments: Json, findings: Findings) -> None:
         """`tool` is the full name. It is pure, and quick where no approval policy binds the caller."""
+        self._caller, self._tool, self._arguments, self._findings = caller, tool, arguments, findings
         # The enforced policies that want a decision on this call.
         self.policies: Sequence[Policy[Any]] = ()
         # The arguments that they tested, by name, where an event may hold them.
         self.values: dict[str, str] = {}
         # Where each request stands, kept up to date for the call's event, however the wait ends.
         self.records: list[Approved] = []
+        for rule in rules_for(caller.rules, tool):
+            if not rule.covers(arguments, self.values):
+                continue
+            if rule.policy.enforces:
+                self.policies = (*self.policies, rule.policy)
+            else:
+                reason = "needs a person's approval before this call runs."
+                findings.note(rule.policy, Action.REFUSED, reason, tool=shown_name(caller, tool))
 
     async def wait(
         self, request: str, session: str | None, waiting: Callable[[str], Awaitable[None]]
@@ -30,3 +63,70 @@ class ApprovalGate:
         `request` is a digest of principal, tool and arguments. `waiting` takes a line of progress: once the
         call is parked, and every few seconds after. Raises Stale if the configuration changes meanwhile.
         """
+        if not self.policies:
+            return
+        caller = self._caller
+        arrival = _arrivals.setdefault(asyncio.current_task(), time.monotonic())
+        while undecided := await self._look(request, session):
+            policy = min(undecided, key=lambda each: each.spec.wait_seconds)
+            parked = Parked(caller.principal.agent_id, caller.snapshot.version, list(undecided.values()))
+            line = f'Waiting for a person to approve this call, as the policy "{policy.name}" requires.'
+            if not await _park(parked, arrival + policy.spec.wait_seconds, waiting, line):
+                self._refuse(
+                    policy,
+                    Code.APPROVAL_PENDING,
+                    "needs a person's approval for this call, and nobody has decided yet. It has not run. "
+                    "The request stays open, so retry later with the very same tool and arguments.",
+                )
+            if parked.is_stale:
+                raise Stale
+
+    def refuse_own_tool(self) -> None:
+        """For a tool that the agent runs itself, where nothing holds it to one run of what was approved."""
+        for policy in self.policies:
+            self._refuse(
+                policy,
+                Code.APPROVAL_REQUIRED,
+                "needs a person's approval for this call, which only a call through /mcp can ask for. "
+                "Call the tool there, or do without it.",
+            )
+
+    async def _look(self, request: str, session: str | None) -> dict[Policy[Any], str]:
+        """The id of each request that is pending. Raises a Refusal if one was denied."""
+        found = await threads.run(
+            find_or_ask, self._caller, self.policies, request, self._tool, self._arguments, session
+        )
+        rows = {policy: found[policy.id] for policy in self.policies if policy.id in found}
+        self.records[:] = [_record(policy, row) for policy, row in rows.items()]
+        for policy, row in rows.items():
+            if row.state == State.DENIED:
+                why = f' Their reason: "{row.reason}"' if row.reason else ""
+                reason = f"needs a person's approval for this call, and they denied it. Do not retry it.{why}"
+                self._refuse(policy, Code.APPROVAL_DENIED, reason)
+        return {policy: row.id for policy, row in rows.items() if row.state == State.PENDING}
+
+    def _refuse(self, policy: Policy[Any], code: Code, reason: str) -> None:
+        self._findings.refuse(policy, reason, code, tool=shown_name(self._caller, self._tool))
+
+
+async def _park(call: Parked, deadline: float, waiting: Callable[[str], Awaitable[None]], line: str) -> bool:
+    """Whether there is news. A worker that is shutting down waits for none: the request outlives it."""
+    if not _parking.has_room_for(call.agent_id):
+        return False
+    with _parking.watching(call):
+        progress_due = 0.0
+        while (now := time.monotonic()) < deadline and not (call.news.is_set() or is_draining()):
+            if now >= progress_due:
+                progress_due = now + PROGRESS_SECONDS
+                await waiting(line)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(call.news.wait(), min(deadline - now, _DRAIN_CHECK_SECONDS))
+    return call.news.is_set()
+
+
+def _record(policy: Policy[Any], row: Approval) -> Approved:
+    if row.decided_by is None or row.decided_at is None:
+        return Approved(row.id, policy.name, row.state)
+    by = Actor(row.decided_by.email, row.tenant_id, None, user_id=row.decided_by.pk).public_name
+    at = f"{row.decided_at.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+    return Approved(row.id, policy.name, row.state, by, at, row.reason or None)

@@ -1,0 +1,86 @@
+"""A person's decision on a request."""
+
+import re
+from datetime import timedelta
+
+from django.core.exceptions import PermissionDenied, ValidationError
+
+from gateway.identity.callers import Caller
+from gateway.journal.leases import database_now
+from gateway.mcp.approvals.details import Details, open_details
+from gateway.mcp.approvals.requests import pending
+from gateway.mcp.tables import Approval
+from gateway.policy.detectors import BUILT_IN, CredentialScanner
+from gateway.policy.guardrails import storage_scanner
+from tenants.models import Change, Member, Tenant, User
+from tenants.policies import approval
+from tenants.policies.kinds import read_spec
+from tenants.snapshot import Principal, load_snapshot
+
+MAX_REASON = 500
+
+
+class NotPending(Exception):
+    def __init__(self) -> None:
+        super().__init__("This request was already decided, or has ended. Nothing was changed.")
+
+
+def spec_of(row: Approval) -> approval.Approval:
+    spec = read_spec(row.policy.kind, row.policy.spec)
+    assert isinstance(spec, approval.Approval)
+    return spec
+
+
+def why_not(email: str, spec: approval.Approval, details: Details, *, is_member: bool) -> str | None:
+    """What keeps a person from deciding."""
+    if not (is_member and spec.names(email)):
+        return "Only the members that the policy names can decide this request."
+    if email.lower() in details.requesters:
+        return "This call was made for you or by you, so another approver must decide it."
+    return None
+
+
+def decide(user: User, tenant: Tenant, request_id: str, *, approve: bool, reason: str = "") -> Approval:
+    """Raises Approval.DoesNotExist, PermissionDenied, NotPending, or a ValidationError for the reason."""
+    # Read first, so that any change which the checks below miss is one that voids the approval.
+    last_change = Change.of(tenant).order_by("id").values_list("id", flat=True).last()
+    row = Approval.of(tenant).select_related("policy", "agent").get(id=request_id)
+    spec, details = spec_of(row), open_details(row)
+    is_member = Member.of(tenant).filter(user=user, user__is_active=True).exists()
+    if details is None:
+        raise NotPending
+    if objection := why_not(user.email, spec, details, is_member=is_member):
+        raise PermissionDenied(objection)
+    reason, now = _fit_for_events(reason, tenant, row, details), database_now()
+    # The state is tested on the row itself, so that of two who decide at once one changes nothing.
+    is_first = (
+        Approval.unscoped.filter(id=row.id, state=Approval.State.PENDING)
+        .filter(id__in=pending(tenant, now).values("id"))
+        .update(
+            state=Approval.State.APPROVED if approve else Approval.State.DENIED,
+            expires_at=now + timedelta(seconds=spec.approved_seconds if approve else spec.denied_seconds),
+            decided_by=user,
+            decided_at=now,
+            reason=reason,
+            last_change=last_change,
+        )
+    )
+    if not is_first:
+        raise NotPending
+    row.refresh_from_db()
+    return row
+
+
+def _fit_for_events(reason: str, tenant: Tenant, row: Approval, details: Details) -> str:
+    """Events are never erased, so it loses credentials, personal data and the subject's name."""
+    reason = " ".join(reason.split())
+    if len(reason) > MAX_REASON:
+        raise ValidationError(f"Keep the reason to {MAX_REASON} characters.")
+    if not (reason := "".join(filter(str.isprintable, reason))):
+        return ""
+    agent = Principal(row.agent_id, row.agent.name, "", "", None, frozenset())
+    reason = storage_scanner(Caller(load_snapshot(tenant), agent, b"")).redact(reason)
+    reason = CredentialScanner((), list(BUILT_IN.values())).redact(reason)
+    for name in filter(None, (details.subject, details.subject.rpartition(":")[2])):
+        reason = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", "[redacted:subject]", reason, flags=re.IGNORECASE)
+    return reason[:MAX_REASON]
