@@ -15,6 +15,7 @@ from django.conf import settings
 from httpx_aiohttp import AiohttpTransport
 
 from gateway.address_guard import is_permitted
+from gateway.refusals import Code
 
 CONNECT_SECONDS = 10
 # A reasoning model can be silent for many minutes.
@@ -61,6 +62,10 @@ def why_unreachable(error: BaseException | None) -> str | None:
         return "its host name does not resolve"
     # By text, because the errors of a host's several addresses come merged into one.
     return ADDRESS_REFUSED if ADDRESS_REFUSED in str(error.os_error) else "the connection was refused"
+
+
+def code_for(reason: str) -> Code:
+    return Code.ADDRESS_NOT_ALLOWED if reason == ADDRESS_REFUSED else Code.UPSTREAM_UNREACHABLE
 
 
 async def ask(

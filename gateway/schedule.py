@@ -4,6 +4,7 @@ SCHEDULE = {
     "gateway.tasks.close_sessions": 1.0,
     "gateway.tasks.reconcile": 1.0,
     "gateway.tasks.forget_lost_calls": 3600.0,
+    "gateway.tasks.forget_backend_sessions": 3600.0,
     "gateway.tasks.forget_ended_approvals": 600.0,
     "gateway.tasks.sign_revocations": 1.0,
     "gateway.tasks.forget_expired_assertions": 600.0,

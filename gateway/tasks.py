@@ -6,6 +6,7 @@ from gateway.identity import assertions, revocations
 from gateway.journal import closing
 from gateway.journal import reconcile as reconciling
 from gateway.mcp.approvals.requests import forget_ended
+from gateway.mcp.upstream import sessions as backend_sessions
 
 
 @shared_task
@@ -38,3 +39,8 @@ def sign_revocations() -> None:
 @shared_task
 def forget_expired_assertions() -> None:
     assertions.forget_expired()
+
+
+@shared_task
+def forget_backend_sessions() -> None:
+    backend_sessions.forget_unused()

@@ -1,87 +1,86 @@
 """The gateway as a client of its tenants' tool backends, in whichever revision each speaks."""
 
-from collections.abc import Collection, Mapping
-from typing import Protocol
+import asyncio
 
 import msgspec
 
+from gateway import threads
 from gateway.mcp.credentials.supply import Credentials
+from gateway.mcp.upstream import sessions
+from gateway.mcp.upstream.channel import Channel
+from gateway.mcp.upstream.endpoint import Endpoint, Network
+from gateway.mcp.upstream.errands import LISTENING, POLLING, BackendFault, Errand, Link, Listener, Offer
+from gateway.mcp.upstream.health import Health
+from gateway.mcp.upstream.identity import capabilities_of, link_key
+from gateway.mcp.upstream.link import RenewingLink
+from gateway.mcp.upstream.opening import Opener, size_of
+from gateway.mcp.upstream.peer import Peer
+from gateway.mcp.upstream.streams import Streams
 from gateway.mcp.views import View
-from gateway.mcp.wire import Json, Reply
-from gateway.refusals import Refusal
+from gateway.recent import Recent
+from tenants.models import BackendKind
 from tenants.snapshot import Backend
 
+__all__ = ["LISTENING", "POLLING", "BackendFault", "Errand", "Link", "Links", "Listener", "Offer"]
 
-class BackendFault(Refusal):
-    """No JSON-RPC reply came. Its message names the backend and the cause, and no address or credential."""
+# How long `end` waits for the backends to take note. It tells a slow one all the same.
+ENDING_SECONDS = 1.0
 
-
-class Listener(Protocol):
-    """Takes what a backend sends besides a reply, in the legacy revisions' form."""
-
-    async def notify(self, method: str, params: Json) -> None: ...
-
-    async def ask(self, requests: Mapping[str, Json]) -> Mapping[str, Json]:
-        """Put requests, each a `method` and `params`, to the client. Each gets a `result` or an `error`."""
-
-
-class Errand(msgspec.Struct):
-    """One request. The link keeps `may_have_run` true to the moment, so it can be read after any failure."""
-
-    method: str
-    # As the client sent them, under the backend's own names, and without the modern revision's additions.
-    params: Json
-    listener: Listener | None = None
-    # Sent besides the protocol's own, such as an intent token.
-    headers: Mapping[str, str] = {}
-    # Mcp-Param-… headers, which only a modern backend gets.
-    mirrored: Mapping[str, str] = {}
-    may_have_run: bool = False
-    # The last HTTP status, if any came.
-    status: int | None = None
-
-
-class Offer(msgspec.Struct, frozen=True):
-    """What a backend says of itself."""
-
-    version: str
-    capabilities: Json
-    info: Json
-    instructions: str = ""
-
-
-class Link(Protocol):
-    """The way to one backend for one client of one principal."""
-
-    # Equal for two links just if the backend cannot tell them apart.
-    key: str
-    offer: Offer
-
-    async def send(self, view: View, errand: Errand) -> Reply:
-        """Raises BackendFault. It has no deadline of its own. Cancelling it tells the backend to stop."""
-
-    async def tell(self, view: View, method: str, params: Json) -> None:
-        """Pass on a client's notification, where the backend's revision has it."""
-
-    async def subscribe(self, view: View, uri: str, *, wanted: bool) -> Reply:
-        """Start or stop a session's updates of a resource, where the backend's revision keeps that state."""
-
-    async def set_log_level(self, view: View, level: str) -> None: ...
-
-    async def listen(self, view: View, uris: Collection[str], listener: Listener) -> None:
-        """Relay list changes, updates of `uris` and the like until cancelled. It reconnects by itself."""
+_Slot = tuple[int, int, str, str | bytes]
 
 
 class Links:
     def __init__(self, credentials: Credentials) -> None:
-        self._credentials = credentials
+        self._network = Network(credentials)
+        self._streams = Streams(self._network.background)
+        self._openers: Recent[int, Opener] = Recent()
+        self._links: Recent[_Slot, RenewingLink] = Recent()
+        self._modern_peers: Recent[str, Peer] = Recent()
 
     async def link(self, view: View, backend: Backend) -> Link:
         """Raises BackendFault, and soon. With a link that this worker has used, it does no I/O."""
-        raise NotImplementedError
+        slot, opener = _slot(view, backend), self._opener(view, backend)
+        if (link := self._links.get(slot)) and link.opener is opener:
+            await link.current(view)
+            return link
+        peer = await opener.open(view)
+        if not (link := self._links.get(slot)) or link.opener is not opener:
+            link = RenewingLink(opener, self._streams, peer)
+            self._links.put(slot, link, size_of(peer))
+        return link
 
     async def end(self, view: View) -> None:
         """End the backend sessions that belong to this client's session."""
+        if not (session := view.client.session):
+            return
+        # Not only those that are granted: one may have been withdrawn since.
+        backends = {
+            link_key(view, backend, session): backend
+            for backend in view.caller.snapshot.backends.values()
+            if backend.kind == BackendKind.MCP
+        }
+        endings = []
+        for key, stored in (await threads.run(sessions.take, list(backends))).items():
+            channel = Channel(
+                self._opener(view, backends[key]).endpoint, stored.offer.version, stored.session_id
+            )
+            endings.append(self._network.background.start(channel.end(view)))
+        if endings:
+            await asyncio.wait(endings, timeout=ENDING_SECONDS)
 
     async def stop(self) -> None:
-        pass
+        await self._network.stop()
+
+    def _opener(self, view: View, backend: Backend) -> Opener:
+        if not (opener := self._openers.get(backend.id)) or not opener.endpoint.is_at(backend):
+            health = Health(self._network.background, view.caller.snapshot.keys.tenant_id, backend.id)
+            opener = Opener(Endpoint(self._network, backend), health, self._modern_peers)
+            self._openers.put(backend.id, opener)
+        return opener
+
+
+def _slot(view: View, backend: Backend) -> _Slot:
+    """Cheaper to make than a link's key."""
+    client, principal = view.client, view.caller.principal
+    own = client.session or msgspec.json.encode(client.capabilities and capabilities_of(client))
+    return backend.id, principal.agent_id, principal.subject_key, own

@@ -1,0 +1,78 @@
+"""One client's way to one backend, which outlasts the sessions and revisions behind it."""
+
+import time
+from collections.abc import Awaitable, Callable, Collection
+from typing import TypeVar
+
+from gateway.mcp.upstream.errands import BackendFault, Errand, Listener, Misfit, Offer, TurnedAway
+from gateway.mcp.upstream.opening import Opener
+from gateway.mcp.upstream.peer import REFRESH_SECONDS, Peer
+from gateway.mcp.upstream.streams import Streams
+from gateway.mcp.views import View
+from gateway.mcp.wire import Json, Reply
+
+T = TypeVar("T")
+
+_MAX_TRIES = 3
+
+
+class RenewingLink:
+    def __init__(self, opener: Opener, streams: Streams, peer: Peer) -> None:
+        self.opener, self.peer, self._streams = opener, peer, streams
+        self.key: str = peer.key
+        self._refresh_at = 0.0 if peer.is_adopted else time.monotonic() + REFRESH_SECONDS
+
+    @property
+    def offer(self) -> Offer:
+        return self.peer.offer
+
+    async def current(self, view: View) -> Peer:
+        if (peer := self.peer).spent.is_set():
+            renewed = await self.opener.open(view, peer)
+            if self.peer is peer:
+                self.peer, self.key = renewed, renewed.key
+        elif (now := time.monotonic()) > self._refresh_at:
+            self._refresh_at = now + REFRESH_SECONDS
+            self.opener.endpoint.network.background.start(self.opener.refresh(view, peer))
+        return self.peer
+
+    async def send(self, view: View, errand: Errand) -> Reply:
+        reply = await self._renewing(view, lambda peer: peer.send(view, errand), errand)
+        self.opener.health.up(self.peer.offer.version)
+        return reply
+
+    async def tell(self, view: View, method: str, params: Json) -> None:
+        await self._renewing(view, lambda peer: peer.tell(view, method, params))
+
+    async def subscribe(self, view: View, uri: str, *, wanted: bool) -> Reply:
+        return await self._renewing(view, lambda peer: peer.subscribe(view, uri, wanted=wanted))
+
+    async def set_log_level(self, view: View, level: str) -> None:
+        await self._renewing(view, lambda peer: peer.set_log_level(view, level))
+
+    async def listen(self, view: View, uris: Collection[str], listener: Listener) -> None:
+        await self._streams.listen(self, view, uris, listener)
+
+    async def _renewing(
+        self, view: View, act: Callable[[Peer], Awaitable[T]], errand: Errand | None = None
+    ) -> T:
+        tries = 1
+        while True:
+            peer = await self.current(view)
+            try:
+                return await act(peer)
+            except TurnedAway:
+                peer.spent.set()
+                was_renewed = tries > 1 and not peer.is_adopted
+                if was_renewed or tries == _MAX_TRIES or (errand and errand.may_have_run):
+                    raise
+                tries += 1
+            except Misfit:
+                # Nothing proves that this request did not run, so only the next one gets a new handshake.
+                if not peer.channel.session_id:
+                    peer.spent.set()
+                raise
+            except BackendFault as fault:
+                if fault.is_outage:
+                    self.opener.health.down(view, fault)
+                raise
