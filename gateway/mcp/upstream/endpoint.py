@@ -17,7 +17,7 @@ from gateway.mcp.views import View
 from gateway.refusals import Code
 from tenants.snapshot import Backend
 
-# Under the 5 s after which common servers close an idle connection. A request that meets that cannot be resent.
+# Common servers close an idle connection after 5 s, and a request that meets the close cannot be resent.
 KEEP_ALIVE_SECONDS = 2.0
 MAX_RETRY_AFTER_SECONDS = 3600
 _CALLERS_OWN_AUTH = ("exchange", "caller")
@@ -29,7 +29,7 @@ class Network:
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
         self.background = Background()
-        # Workers share backend sessions, so each counts from a place of its own. A double holds these exactly.
+        # Workers share backend sessions, so each counts from a place of its own. Each fits a double.
         self.request_ids = itertools.count(secrets.randbits(52))
         self._clients: dict[bool, aiohttp.ClientSession] = {}
 

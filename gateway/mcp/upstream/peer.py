@@ -1,4 +1,4 @@
-"""A backend as one handshake found it. As it stands, a peer is a `jsonrpc` backend, which takes plain posts."""
+"""A backend as one handshake found it. The base class serves `jsonrpc`, which takes plain posts."""
 
 import asyncio
 from collections.abc import Collection

@@ -18,7 +18,7 @@ from gateway.refusals import Code
 
 MAX_FAILED_RESUMPTIONS = 3
 
-# How the SDKs' transports refuse a session or a revision with status 400, before any handler sees the request.
+# How the SDKs' transports refuse a session or a revision with status 400, before any handler runs.
 _REFUSED = re.compile(
     rb"no valid session|(?:missing|invalid|unknown|expired) session|session (?:id )?(?:not found|expired)"
     rb"|mcp-session-id|not initialized|unsupported protocol version|\"code\":\s*-3202[02]\b",
