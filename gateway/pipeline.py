@@ -17,14 +17,15 @@ from gateway.http.exchange import ClientLeft, Exchange
 from gateway.identity.callers import Caller, announce_session, authenticate, session_name
 from gateway.journal.attempts import Check, Intent, Result
 from gateway.journal.batch import Placed
-from gateway.journal.entries import Begin, Settle
+from gateway.journal.entries import Begin, First, Setting, Settle
 from gateway.journal.errors import JournalError, Quarantined, Stale, Unavailable
 from gateway.journal.ids import new_id
+from gateway.journal.tool_calls import ToolIntent
 from gateway.ledgers.accounts import Account, accounts_of
 from gateway.ledgers.holds import Hold
 from gateway.policy.findings import Findings
 from gateway.policy.guardrails import storage_scanner
-from gateway.receipts.events import UNLINKED, CallFinished, CallRefused, Failure, Outcome
+from gateway.receipts.events import UNLINKED, CallFinished, CallRefused, Failure, McpOpened, Outcome
 from gateway.refusals import Code, Refusal
 from gateway.worker import Worker
 
@@ -33,6 +34,7 @@ logger = logging.getLogger(__name__)
 MAX_DECISIONS = 20
 # Each edit sends a waiting call to the back of its line, so under steady edits it would never get its turn.
 MAX_WAITS = 3
+_INTENTS = (Intent, ToolIntent)
 
 # A check that waits, such as a person's approval. It refuses by raising a Refusal.
 Gate = Callable[[], Awaitable[None]]
@@ -48,7 +50,7 @@ class Ending(msgspec.Struct):
 
 
 class Attempt(Protocol):
-    def intent(self, call_id: str, number: int, accounts: Sequence[Account]) -> Intent: ...
+    def intent(self, call_id: str, number: int, accounts: Sequence[Account]) -> Intent | ToolIntent: ...
 
     async def forward(self, hold: Hold) -> Ending:
         """Send the request and relay all of the reply but its end."""
@@ -61,26 +63,52 @@ class Decision(msgspec.Struct, frozen=True):
     attempts: Sequence[Attempt]
     gates: Sequence[Gate] = ()
     # For a call that forwards nothing: what to record under its id, once the gates have passed.
-    check: Callable[[str], Check] | None = None
+    check: Callable[[str], Check | McpOpened] | None = None
 
 
-class Call(Protocol):
+class Call:
     kind: str
     # What was asked for, once that is known.
-    model: str | None
+    model: str | None = None
+    setting: Setting | None = None
     # What policies make of the request. The pipeline starts it afresh before each `parse`.
     findings: Findings
 
     async def parse(self, caller: Caller, session: str | None) -> None:
         """Read the request. It is called again, with the same effect, if the configuration changes."""
+        raise NotImplementedError
+
+    def default_session(self) -> str | None:
+        """The name of the call's session, if neither its token nor a header gives one."""
+        return None
+
+    def refused(self, call_id: str, caller: Caller, refusal: Refusal) -> First:
+        """What records a refusal."""
+        # Both texts can quote the request, and an event can never be erased.
+        redact = storage_scanner(caller).redact
+        return CallRefused(
+            *UNLINKED,
+            call=call_id,
+            config_version=caller.snapshot.version,
+            key=caller.principal.key_id,
+            kind=self.kind,
+            status=refusal.code.status,
+            error=Failure(refusal.code.value, redact(refusal.message)),
+            model=self.model and redact(self.model),
+            token=caller.token,
+            findings=self.findings,
+        )
 
     def decide(self, caller: Caller) -> Decision:
         """Pure: it reads only the request and the caller's snapshot."""
+        raise NotImplementedError
 
 
-async def run(worker: Worker, tenant: str, exchange: Exchange, call: Call) -> None:
+async def run(
+    worker: Worker, tenant: str, exchange: Exchange, call: Call, caller: Caller | None = None
+) -> None:
     """Take one call from its headers to its reply. Raises Refusal, JournalError or ClientLeft."""
-    caller = await authenticate(worker.snapshots, tenant, exchange, may_be_stale=True)
+    caller = caller or await authenticate(worker.snapshots, tenant, exchange, may_be_stale=True)
     announce_session(exchange)
     if worker.draining:
         raise Refusal(Code.DRAINING, "This gateway is shutting down. Try again.")
@@ -109,7 +137,7 @@ async def _admit(
     """Commit the call's intent, or commit its refusal and raise that."""
     call_id, name, call.findings = new_id(), None, Findings()
     try:
-        name = session_name(exchange, caller)
+        name = session_name(exchange, caller) or call.default_session()
         await call.parse(caller, name)
         decision = call.decide(caller)
         accounts = accounts_of(caller.rules, caller.principal, name)
@@ -119,16 +147,18 @@ async def _admit(
             with exchange.until_client_leaves():
                 await gate()
     except Refusal as refusal:
-        refused = _refused(call, call_id, caller, refusal)
-        await _begin(worker, exchange, caller, name, refused, refusal.ends_session)
+        refused = call.refused(call_id, caller, refusal)
+        begin, _ = await _begin(worker, exchange, caller, name, refused, call.setting, refusal.ends_session)
+        if begin.refusal:
+            raise begin.refusal from None
         raise
-    first: Intent | Check
+    first: First
     if decision.check:
         first = decision.check(call_id)
     else:
         first = decision.attempts[0].intent(call_id, 1, accounts.for_models)
         first.findings = call.findings
-    begin, placed = await _begin(worker, exchange, caller, name, first, may_wait=may_wait)
+    begin, placed = await _begin(worker, exchange, caller, name, first, call.setting, may_wait=may_wait)
     if begin.refusal:
         raise begin.refusal
     return begin, placed, decision
@@ -139,12 +169,13 @@ async def _begin(
     exchange: Exchange,
     caller: Caller,
     name: str | None,
-    first: Intent | Check | CallRefused,
+    first: First,
+    setting: Setting | None,
     ends_session: str | None = None,
     may_wait: bool = True,
 ) -> tuple[Begin, Placed]:
     begin = Begin(
-        caller.snapshot.keys, caller.principal, name, first, caller.revocable, ends_session, may_wait
+        caller.snapshot.keys, caller.principal, name, first, caller.revocable, ends_session, may_wait, setting
     )
     try:
         placed = await worker.lines.admit(begin, exchange)
@@ -158,23 +189,6 @@ async def _begin(
     return begin, placed
 
 
-def _refused(call: Call, call_id: str, caller: Caller, refusal: Refusal) -> CallRefused:
-    # Both texts can quote the request, and an event can never be erased.
-    redact = storage_scanner(caller).redact
-    return CallRefused(
-        *UNLINKED,
-        call=call_id,
-        config_version=caller.snapshot.version,
-        key=caller.principal.key_id,
-        kind=call.kind,
-        status=refusal.code.status,
-        error=Failure(refusal.code.value, redact(refusal.message)),
-        model=call.model and redact(call.model),
-        token=caller.token,
-        findings=call.findings,
-    )
-
-
 async def _forward_and_settle(
     worker: Worker, exchange: Exchange, begin: Begin, placed: Placed, attempts: Sequence[Attempt]
 ) -> Ending:
@@ -183,7 +197,7 @@ async def _forward_and_settle(
         return Settle(begin.keys, begin.principal, placed, result, then, bool(accounts))
 
     admitted_at, intent = time.monotonic(), begin.first
-    assert isinstance(intent, Intent)
+    assert isinstance(intent, _INTENTS)
     accounts = intent.demand.accounts if intent.demand else ()
     for number, attempt in enumerate(attempts, 1):
         try:
@@ -193,6 +207,7 @@ async def _forward_and_settle(
             following = (
                 attempts[number].intent(begin.event.call, number + 1, accounts) if falls_back else None
             )
+            assert not isinstance(following, ToolIntent), "A tool call is never tried again."
         except BaseException as error:
             # Queued, not awaited: this task may already be cancelled.
             worker.writer.commit_unattended(settlement(_interrupted(attempt, intent, error)))
@@ -206,14 +221,14 @@ async def _forward_and_settle(
     return ending
 
 
-def _interrupted(attempt: Attempt, intent: Intent, error: BaseException) -> Result:
+def _interrupted(attempt: Attempt, intent: Intent | ToolIntent, error: BaseException) -> Result:
     try:
         result = attempt.interrupted(Outcome.CANCELLED if isinstance(error, ClientLeft) else Outcome.CUT)
     except Exception:
         # Whatever broke the attempt may break its account too, and nobody else settles a live worker's call.
         logger.exception("An attempt could not say how it ended.")
-        started = intent.event
-        return Result(CallFinished(*UNLINKED, started.call, started.attempt, Outcome.UNCERTAIN, started.hold))
+        started, hold = intent.event, intent.event.hold if isinstance(intent, Intent) else None
+        return Result(CallFinished(*UNLINKED, started.call, started.attempt, Outcome.UNCERTAIN, hold))
     if isinstance(error, Refusal):
         result.event.error = Failure(error.code.value, error.message)
     return result

@@ -45,6 +45,7 @@ class Exchange:
         "finished",
         "headers",
         "on_close",
+        "on_leave",
         "raw_headers",
         "reply_headers",
         "started",
@@ -57,12 +58,19 @@ class Exchange:
         self.reply_headers: tuple[Header, ...] = ()
         self.started = self.finished = False
         self.on_close: Callable[[Exchange], object] | None = None
+        # If set, it decides what a disconnect interrupts.
+        self.on_leave: Callable[[], object] | None = None
         self._body_due, self._has_left = math.inf, False
         self._receive, self._send = receive, send
         self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._interruptible: asyncio.Task[Any] | None = None
         self._interruption: Exception | None = None
         self._sending: object = None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether more can be sent, as far as is known."""
+        return not (self.finished or self._has_left)
 
     def is_repeated(self, name: bytes) -> bool:
         return (
@@ -146,7 +154,7 @@ class Exchange:
 
     def close(self) -> None:
         # Its traceback holds the call's frames, and they hold this.
-        self._interruption = None
+        self._interruption = self.on_leave = None
         if self._watcher:
             self._watcher.cancel()
         if self.on_close:
@@ -166,4 +174,7 @@ class Exchange:
                 if sending is not None and sending is self._sending:
                     break
         self._has_left = True
-        self.interrupt(ClientLeft())
+        if self.on_leave:
+            self.on_leave()
+        else:
+            self.interrupt(ClientLeft())

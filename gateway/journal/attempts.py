@@ -6,6 +6,7 @@ import msgspec
 
 from gateway.journal import histories
 from gateway.journal.batch import Batch, OpenCall
+from gateway.journal.claims import Claims
 from gateway.journal.content import Piece
 from gateway.journal.heads import LockedSession
 from gateway.ledgers.admission import Admission
@@ -23,6 +24,7 @@ from gateway.receipts.events import (
     Finding,
     Outcome,
     ToolChecked,
+    ToolStarted,
 )
 from gateway.refusals import Refusal
 
@@ -48,11 +50,14 @@ class Result(msgspec.Struct):
     received: bytes | None = None
     # The tool calls of the reply that policies refused.
     refused_tools: Sequence[ToolChecked] = ()
+    # A tool call's claims, and what its retries get.
+    claims: Claims | None = None
+    answer: bytes | None = None
 
     @classmethod
-    def not_sent(cls, intent: Intent) -> "Result":
-        started = intent.event
-        return cls(CallFinished(*UNLINKED, started.call, started.attempt, Outcome.NOT_SENT, None))
+    def not_sent(cls, started: CallStarted | ToolStarted, claims: Claims | None = None) -> "Result":
+        event = CallFinished(*UNLINKED, started.call, started.attempt, Outcome.NOT_SENT, None)
+        return cls(event, claims=claims)
 
 
 class Check(msgspec.Struct):
@@ -76,7 +81,7 @@ def start_attempt(
     event.findings = [*intent.findings, *admission.findings()] if admission else list(intent.findings)
     if admission and admission.obstacle:
         refusal = admission.refuse()
-        session.append(_refused(event, refusal), batch.time)
+        session.append(refused(event, event.kind, event.model, refusal), batch.time)
         return refusal
     if admission:
         holds = _place_holds(intent, admission)
@@ -135,16 +140,16 @@ def _place_holds(intent: Intent, admission: Admission) -> bytes:
     return encode_holds(Holds(event.hold, holds))
 
 
-def _refused(started: CallStarted, refusal: Refusal) -> CallRefused:
+def refused(started: CallStarted | ToolStarted, kind: str, model: str | None, refusal: Refusal) -> CallRefused:
     return CallRefused(
         *UNLINKED,
         call=started.call,
         config_version=started.config_version,
         key=started.key,
-        kind=started.kind,
+        kind=kind,
         status=refusal.code.status,
         error=Failure(refusal.code.value, refusal.message),
-        model=started.model,
+        model=model,
         token=started.token,
         findings=started.findings,
     )

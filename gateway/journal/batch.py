@@ -16,6 +16,7 @@ from django.db import connections, transaction
 from gateway import metrics
 from gateway.identity.admission import revoked_among
 from gateway.journal import heads
+from gateway.journal.claims import ClaimBook
 from gateway.journal.errors import Busy, JournalError, Quarantined
 from gateway.journal.heads import CLOSED, CLOSING, QUARANTINED, Head, LockedSession
 from gateway.journal.sql import LedgersLocked, Row, Sql
@@ -59,6 +60,8 @@ class Needs:
     tenants: set[int] = field(default_factory=set)
     revocable: set[str] = field(default_factory=set)
     calls: set[str] = field(default_factory=set)
+    marks: set[str] = field(default_factory=set)
+    mcp_sessions: set[str] = field(default_factory=set)
     # The tenants whose ledgers may change, and the accounts that calls want to draw on.
     ledger_tenants: set[int] = field(default_factory=set)
     accounts: dict[int, Sequence[Account]] = field(default_factory=dict)  # by identity
@@ -127,6 +130,7 @@ class Batch:
         stored_holds = {call.holds for call in self._calls.values() if call.holds}
         held = [name for holds in stored_holds for name in decode_holds(holds).amounts]
         self.book = Book(sql, now, needs.accounts.values(), held)
+        self.claims = ClaimBook(sql, int(now.timestamp()), self._stamp, needs.marks)
 
     def require_ledgers(self, tenant_id: int) -> None:
         if tenant_id in self._busy_ledgers:
@@ -136,6 +140,11 @@ class Batch:
         self.versions: dict[int, int] = dict(
             self.sql.select_each(
                 "SELECT id, config_version FROM tenants_tenant WHERE id IN ({})", needs.tenants
+            )
+        )
+        self.mcp_revisions: dict[str, int] = dict(
+            self.sql.select_each(
+                "SELECT id, revision FROM gateway_mcpsession WHERE id IN ({})", needs.mcp_sessions
             )
         )
         self.revoked = revoked_among(self.sql, needs.revocable)
@@ -290,6 +299,7 @@ class Batch:
             " signature) VALUES {}",
             self._receipts,
         )
+        self.claims.write()
         self.book.write(sql, self._stamp, skipped_tenants=self._busy_ledgers)
 
     def report(self) -> None:

@@ -16,10 +16,12 @@ from gateway.journal.attempts import (
     store_roles,
 )
 from gateway.journal.batch import Batch, Needs, OpenCall, Placed
+from gateway.journal.claims import Claims
 from gateway.journal.content import Piece, plain_piece
 from gateway.journal.errors import Held, LeaseLost, Quarantined, Stale
 from gateway.journal.heads import OPEN, Head, LockedSession
 from gateway.journal.ids import new_id
+from gateway.journal.tool_calls import ToolIntent, settle_claims, start_tool_call
 from gateway.ledgers.admission import Admission, raise_holds
 from gateway.ledgers.book import decode_holds, encode_holds
 from gateway.ledgers.demands import Demand, ModelDemand
@@ -33,16 +35,32 @@ from gateway.receipts.events import (
     CallRefused,
     CallStarted,
     HoldRaised,
+    McpOpened,
     Outcome,
     SessionOpened,
     StopReason,
     ToolChecked,
+    ToolStarted,
     Usage,
 )
 from gateway.refusals import Refusal
 from tenants.snapshot import EvidenceKeys, Principal
 
 _EVENT_BYTES = 1024
+
+_PLAIN = (CallRefused, McpOpened)
+
+First = Intent | ToolIntent | Check | CallRefused | McpOpened
+
+
+class Setting(msgspec.Struct, frozen=True, gc=False):
+    """What a call's protocol says of where it belongs, if the request names no session."""
+
+    # An MCP session, which must still stand as the worker knows it.
+    mcp_session: str | None = None
+    revision: int = 0
+    # The id that a one-shot session is to have, where the client was told it early.
+    one_shot_id: str | None = None
 
 
 class Begin(msgspec.Struct):
@@ -51,14 +69,15 @@ class Begin(msgspec.Struct):
     keys: EvidenceKeys
     principal: Principal
     session_name: str | None
-    first: Intent | Check | CallRefused
+    first: First
     # The ids whose revocation would end the caller's credential.
     revocable: tuple[str, ...] = ()
     # The stop reason with which a refusal closes the session, if it does.
     ends_session: str | None = None
     # If only other calls' holds keep it out, it fails with Held and is not yet refused.
     may_wait: bool = True
-    # Set if its ledgers refused it.
+    setting: Setting | None = None
+    # Set if its ledgers or its claims refused it.
     refusal: Refusal | None = None
     # Where the last try put it, whether or not that try is known to have committed.
     written: tuple[Placed, int] | None = None
@@ -69,18 +88,22 @@ class Begin(msgspec.Struct):
             self._name_key = heads.name_key(self.keys, self.principal, self.session_name)
 
     @property
-    def event(self) -> CallStarted | ToolChecked | CallRefused:
-        return self.first if isinstance(self.first, CallRefused) else self.first.event
+    def event(self) -> CallStarted | ToolStarted | ToolChecked | CallRefused | McpOpened:
+        return self.first if isinstance(self.first, _PLAIN) else self.first.event
 
     @property
     def demand(self) -> Demand | None:
-        return None if isinstance(self.first, CallRefused) else self.first.demand
+        return None if isinstance(self.first, _PLAIN) else self.first.demand
+
+    @property
+    def claims(self) -> Claims | None:
+        return self.first.claims if isinstance(self.first, ToolIntent) else None
 
     def size(self) -> int:
         first = self.first
         if isinstance(first, Intent):
             return _size_with((*first.messages, *first.pieces.values()))
-        return _size_with(first.pieces.values() if isinstance(first, Check) else ())
+        return _size_with(() if isinstance(first, _PLAIN) else first.pieces.values())
 
     def declare(self, needs: Needs) -> None:
         needs.tenants.add(self.keys.tenant_id)
@@ -90,6 +113,11 @@ class Begin(msgspec.Struct):
             needs.accounts[id(demand.accounts)] = demand.accounts
         if self._name_key:
             needs.names[self._name_key] = self.keys
+        if setting := self.setting:
+            if setting.mcp_session:
+                needs.mcp_sessions.add(setting.mcp_session)
+            if claims := self.claims:
+                needs.marks.update(claims.marks)
 
     def apply(self, batch: Batch) -> Placed:
         if self.written and self._was_committed(batch, *self.written):
@@ -99,14 +127,30 @@ class Begin(msgspec.Struct):
             raise Stale
         if not batch.revoked.isdisjoint(self.revocable):
             raise Stale
+        setting = self.setting
+        if (
+            setting
+            and setting.mcp_session
+            and batch.mcp_revisions.get(setting.mcp_session) != setting.revision
+        ):
+            raise Stale
         if not batch.lease_is_live:
             raise LeaseLost
-        admission = self._admission(batch)
-        session = self._session(batch)
+        newest = batch.newest_named(self._name_key)
+        claims = self.claims
+        retry = batch.claims.retry_of(self.keys, claims) if claims else None
+        admission = None if retry else self._admission(batch)
+        if claims and not (retry or (admission and admission.obstacle)):
+            # The last step that can fail, since it writes at once.
+            batch.claims.spend(claims.approvals)
+        session = newest if newest and newest.head.state == OPEN else self._new_session(batch, newest)
         placed = Placed(session.head.id, session.head.name)
         self.written = placed, session.head.event_count
         if isinstance(self.first, Intent):
             self.refusal = start_attempt(batch, session, self.first, admission)
+            session.head.running_calls += self.refusal is None
+        elif isinstance(self.first, ToolIntent):
+            self.refusal = start_tool_call(batch, session, self.first, admission, retry)
             session.head.running_calls += self.refusal is None
         elif isinstance(self.first, Check):
             self.refusal = record_check(batch, session, self.first, admission)
@@ -118,8 +162,8 @@ class Begin(msgspec.Struct):
 
     def retraction(self) -> "Settle | None":
         """What settles this call if it may have been admitted, but nobody is left to forward it."""
-        if self.written and isinstance(self.first, Intent) and not self.refusal:
-            result = Result.not_sent(self.first)
+        if self.written and isinstance(self.first, Intent | ToolIntent) and not self.refusal:
+            result = Result.not_sent(self.first.event, self.claims)
             return Settle(self.keys, self.principal, self.written[0], result, has_holds=bool(self.demand))
         return None
 
@@ -138,14 +182,12 @@ class Begin(msgspec.Struct):
         )
         return any(f'"call":"{self.event.call}"' in text for (text,) in rows)
 
-    def _session(self, batch: Batch) -> LockedSession:
-        newest = batch.newest_named(self._name_key)
-        if newest and newest.head.state == OPEN:
-            return newest
+    def _new_session(self, batch: Batch, newest: LockedSession | None) -> LockedSession:
         session = _open_session(
             batch,
             self.keys,
             self.principal,
+            session_id=self.setting.one_shot_id if self.setting else None,
             name=self.session_name,
             name_key=self._name_key,
             previous_id=newest.head.id if newest else None,
@@ -170,7 +212,7 @@ class Settle(msgspec.Struct):
     then_refusal: Refusal | None = None
 
     def size(self) -> int:
-        return _size_with(self.result.pieces.values())
+        return _size_with(self.result.pieces.values()) + len(self.result.answer or b"")
 
     def declare(self, needs: Needs) -> None:
         needs.sessions[self.placed.session_id] = self.keys
@@ -195,6 +237,8 @@ class Settle(msgspec.Struct):
             raise
         if call and call.attempt == event.attempt:
             batch.set_call(call.id, None)
+            if self.result.claims:
+                settle_claims(batch, session, self.result)
             if call.lease_id is None:
                 self._correct(batch, session)
             else:
@@ -220,7 +264,7 @@ class Settle(msgspec.Struct):
         if not self.then:
             return None
         return Settle(
-            self.keys, self.principal, self.placed, Result.not_sent(self.then), None, self.has_holds
+            self.keys, self.principal, self.placed, Result.not_sent(self.then.event), None, self.has_holds
         )
 
     def bare(self) -> "Settle":
@@ -268,12 +312,14 @@ class RaiseHold(msgspec.Struct):
         if not (call and call.holds and call.attempt == self.started.attempt):
             raise LeaseLost
         holds = decode_holds(call.holds)
+        assert holds.usage
         if holds.usage.output_tokens < self.seen:
             raised = raise_holds(batch.book, tenant_id, self.demand, holds, session.totals, self.seen)
             if isinstance(raised, Refusal):
                 self.answer = raised
                 return self.placed
             holds = raised
+            assert holds.usage
             batch.set_call(call.id, call._replace(holds=encode_holds(holds)))
             session.append(
                 HoldRaised(*UNLINKED, call.id, call.attempt, holds.usage, holds.amounts), batch.time
@@ -360,12 +406,13 @@ def _open_session(
     keys: EvidenceKeys,
     principal: Principal,
     *,
+    session_id: str | None = None,
     name: str | None = None,
     name_key: str = "",
     previous_id: str | None = None,
     generation: int = 0,
 ) -> LockedSession:
-    session_id = new_id()
+    session_id = session_id or new_id()
     head = Head(
         id=session_id,
         tenant_id=keys.tenant_id,

@@ -71,6 +71,13 @@ class Sql:
             raise LedgersLocked from None
         return set()
 
+    def lock_marks(self, marks: Collection[str]) -> set[str]:
+        """Take the locks under which claims are made, and return the marks that others hold."""
+        if not (self._postgres and marks):
+            return set()
+        busy = "SELECT m FROM unnest(?::text[]) AS m WHERE NOT pg_try_advisory_xact_lock(2, hashtext(m))"
+        return {mark for (mark,) in self.select(busy, [list(marks)])}
+
     def select(self, template: str, parameters: Sequence[Any]) -> list[Row]:
         self._cursor.execute(_statement(template, "", 0, self._postgres), parameters)
         rows: list[Row] = self._cursor.fetchall()

@@ -92,8 +92,8 @@ def raise_holds(
                 is_spent = demand.affordable(account.meter, left) <= seen
                 ledger.has_refused |= is_spent
                 return Shortfall(account, ledger, Lack.SPENT if is_spent else Lack.HELD).refusal(book.now)
-    raised = Holds(demand.usage(output), dict(holds.amounts))
-    for (_, ledger), amount in zip(entries, demand.amounts(entries, raised.usage), strict=True):
+    raised = Holds(usage := demand.usage(output), dict(holds.amounts))
+    for (_, ledger), amount in zip(entries, demand.amounts(entries, usage), strict=True):
         ledger.held += amount - holds.amounts[ledger.name]
         raised.amounts[ledger.name] = amount
     return raised

@@ -63,7 +63,8 @@ Entry = tuple[Account, Ledger]
 class Holds(msgspec.Struct, array_like=True, gc=False):
     """What one attempt has set aside. It is kept with its open call, so that anyone can settle it."""
 
-    usage: Usage
+    # None for a tool call.
+    usage: Usage | None
     amounts: Amounts
 
 

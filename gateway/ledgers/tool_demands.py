@@ -13,7 +13,7 @@ from tenants.policies.limits import Budget
 
 
 def tool_demand(
-    accounts: Accounts, tool: str, arguments: Any, findings: Findings
+    accounts: Accounts, tool: str, arguments: Any, findings: Findings, *, forwarded: bool = False
 ) -> tuple[ToolDemand, dict[str, str]]:
     """The demand, and each amount that was read, by its argument's name. Raises a Refusal."""
     demanded, amounts, values = [], [], {}
@@ -36,7 +36,9 @@ def tool_demand(
         elif meter.startswith(meters.TOOL):
             if tool not in _names(meter.removeprefix(meters.TOOL)):
                 continue
-        elif meter not in (meters.TOOL_CALLS, meters.REQUESTS):
+        elif meter not in (meters.TOOL_CALLS, meters.REQUESTS) and not (
+            forwarded and meter == meters.CONCURRENT
+        ):
             continue
         demanded.append(account)
         amounts.append(amount)

@@ -14,10 +14,9 @@ from gateway.llm.attempt import ModelAttempt, Parsed
 from gateway.llm.codec import Dialect
 from gateway.llm.screening import screen_request
 from gateway.llm.view import Request
-from gateway.pipeline import Decision
+from gateway.pipeline import Call, Decision
 from gateway.policy.authzen import model_gates
 from gateway.policy.decide import allowed_targets, choose_route, judge_other_models
-from gateway.policy.findings import Findings
 from gateway.policy.guardrails import guardrails_of, storage_scanner
 from gateway.policy.loops import judge_loops
 from gateway.worker import Worker
@@ -29,10 +28,8 @@ MAX_INLINE_GUARDED_BYTES = 32 * 1024
 ONE_SHOT_MESSAGES_APART = 8
 
 
-class ModelCall:
+class ModelCall(Call):
     kind = "model"
-    model: str | None = None
-    findings: Findings
 
     def __init__(self, worker: Worker, exchange: Exchange, dialect: Dialect) -> None:
         self._worker, self._exchange, self._dialect = worker, exchange, dialect

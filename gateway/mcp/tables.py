@@ -17,6 +17,9 @@ class McpSession(TenantScoped):
     client = models.JSONField(help_text="Its revision, capabilities and name.")
     log_level = models.TextField(blank=True)
     subscriptions = models.JSONField(default=list, help_text="The URIs of resources.")
+    stream = models.TextField(
+        blank=True, help_text="Stands for its newest GET stream, which ends the others."
+    )
     revision = models.IntegerField(default=0, help_text="Raised by each change, so that workers notice.")
     active_at = models.DateTimeField(db_index=True)
 

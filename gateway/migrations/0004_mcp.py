@@ -218,6 +218,12 @@ class Migration(migrations.Migration):
                 ("log_level", models.TextField(blank=True)),
                 ("subscriptions", models.JSONField(default=list, help_text="The URIs of resources.")),
                 (
+                    "stream",
+                    models.TextField(
+                        blank=True, help_text="Stands for its newest GET stream, which ends the others."
+                    ),
+                ),
+                (
                     "revision",
                     models.IntegerField(
                         default=0, help_text="Raised by each change, so that workers notice."

@@ -13,7 +13,7 @@ from gateway.ledgers.accounts import accounts_of
 from gateway.ledgers.demands import ToolDemand
 from gateway.ledgers.tool_demands import tool_demand
 from gateway.mcp.approvals.gate import ApprovalGate
-from gateway.pipeline import Decision, Gate
+from gateway.pipeline import Call, Decision, Gate
 from gateway.policy.authzen import tool_gates
 from gateway.policy.findings import Findings
 from gateway.policy.guardrails import screen_arguments, storage_scanner
@@ -26,10 +26,8 @@ from gateway.worker import Worker
 _MAX_INLINE_BYTES = 16 * 1024
 
 
-class ToolCheck:
+class ToolCheck(Call):
     kind = "tool_check"
-    model: str | None = None
-    findings: Findings
 
     def __init__(self, worker: Worker, exchange: Exchange) -> None:
         self._worker = worker

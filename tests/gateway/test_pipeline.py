@@ -20,8 +20,8 @@ from tests.support.journal import evidence_of
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
-class ScriptedCall:
-    kind, model = "scripted", None
+class ScriptedCall(pipeline.Call):
+    kind = "scripted"
 
     def __init__(self, recorder, forward, gates=()):
         with editing(COMMAND_LINE, recorder.tenant) as edit:

@@ -1,0 +1,190 @@
+"""The one attempt at a request to a tool backend, from its intent to what is recorded of its end."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+from gateway.journal.attempts import Result
+from gateway.journal.content import Piece, redacted_piece
+from gateway.journal.tool_calls import ToolIntent
+from gateway.ledgers.accounts import Account
+from gateway.ledgers.holds import Hold
+from gateway.mcp import replies
+from gateway.mcp.credentials.intents import intent_headers
+from gateway.mcp.outlets import INPUT_SECONDS, Outlet, unanswered
+from gateway.mcp.screens import ask_screened, notify_screened
+from gateway.mcp.state import McpState
+from gateway.mcp.upstream.links import BackendFault, Errand, Link
+from gateway.mcp.views import View
+from gateway.mcp.wire import LIST_CHANGES, Json, Reply
+from gateway.pipeline import Ending
+from gateway.policy.findings import Findings
+from gateway.policy.guardrails import guardrails_of, screen_result, storage_scanner
+from gateway.receipts.content import fingerprint
+from gateway.receipts.events import UNLINKED, CallFinished, Failure, Outcome
+from gateway.refusals import Code, Refusal
+from tenants.snapshot import Backend
+
+# Larger content is read on a thread, where it holds up other calls less.
+MAX_INLINE_BYTES = 256 * 1024
+MAX_INLINE_GUARDED_BYTES = 16 * 1024
+MAX_QUESTIONS = 100
+
+
+class Requester(Protocol):
+    view: View
+    outlet: Outlet
+    # What policies and events call the request.
+    name: str
+
+    def intent(self, call_id: str) -> ToolIntent: ...
+
+    def leaving(self) -> None:
+        """The request is about to leave."""
+
+    async def deliver(self, reply: Reply, refusal: Refusal | None) -> None: ...
+
+
+def is_large(view: View, size: int) -> bool:
+    return size > MAX_INLINE_GUARDED_BYTES and (size > MAX_INLINE_BYTES or bool(guardrails_of(view.caller)))
+
+
+class McpAttempt:
+    def __init__(self, state: McpState, call: Requester, backend: Backend, link: Link, errand: Errand) -> None:
+        self._state, self._call, self._backend, self._link, self._errand = state, call, backend, link, errand
+        self._findings = Findings()
+        self._inputs: list[Json] = []
+        self._asking, self._input_seconds, self._began = 0, float(INPUT_SECONDS), time.monotonic()
+
+    def intent(self, call_id: str, number: int, accounts: Sequence[Account]) -> ToolIntent:
+        self._intent = self._call.intent(call_id)
+        return self._intent
+
+    async def forward(self, hold: Hold) -> Ending:
+        view, errand, seconds = self._call.view, self._errand, self._backend.settings.timeout_seconds
+        if self._intent.event.tool:
+            errand.headers = intent_headers(
+                view.caller,
+                self._backend,
+                errand.params["name"],
+                errand.params.get("arguments") or {},
+                call=self._intent.event.call,
+                session=hold.placed.session_id,
+            )
+        self._call.leaving()
+        errand.listener, self._began = self, time.monotonic()
+        try:
+            async with asyncio.timeout(seconds) as self._deadline:
+                reply = await self._link.send(view, errand)
+        except TimeoutError:
+            late = f'The backend "{self._backend.name}" did not answer within {seconds} s.'
+            return self._failed(Refusal(Code.UPSTREAM_TIMEOUT, late))
+        except BackendFault as fault:
+            return self._failed(fault)
+        finally:
+            errand.listener = None
+        if is_large(view, len(reply.text)):
+            value, ending = await asyncio.to_thread(self._answered, reply)
+        else:
+            value, ending = self._answered(reply)
+        if not reply.is_error:
+            await self._state.catalogue.note_links(view, self._backend, value)
+        return ending
+
+    def interrupted(self, outcome: Outcome) -> Result:
+        return self._result(self._without_answer(outcome))
+
+    async def notify(self, method: str, params: Json) -> None:
+        call = self._call
+        if method in LIST_CHANGES:
+            self._state.catalogue.changed(call.view, self._backend)
+        await notify_screened(call.outlet, call.view.caller, call.name, method, params, self._findings)
+
+    async def ask(self, requests: Mapping[str, Json]) -> Mapping[str, Json]:
+        """The deadline is the backend's, so it stands still while the client is being asked."""
+        call, loop = self._call, asyncio.get_running_loop()
+        if len(self._inputs) + self._asking + len(requests) > MAX_QUESTIONS:
+            return unanswered(requests, f"A call can ask its client {MAX_QUESTIONS} questions.")
+        if not self._asking:
+            self._paused = loop.time(), (self._deadline.when() or 0) - loop.time()
+            self._move_deadline(self._paused[1] + self._input_seconds)
+        self._asking += 1
+        try:
+            async with asyncio.timeout_at(self._paused[0] + self._input_seconds):
+                answers = await ask_screened(call.outlet, call.view.caller, call.name, requests, self._findings)
+        except TimeoutError:
+            answers = unanswered(requests, "The client did not answer in time.")
+        finally:
+            self._asking -= 1
+            if not self._asking:
+                self._input_seconds = max(0, self._input_seconds - (loop.time() - self._paused[0]))
+                self._move_deadline(self._paused[1])
+        self._inputs += [{"request": request, **answers[key]} for key, request in requests.items()]
+        return answers
+
+    def _move_deadline(self, seconds: float) -> None:
+        if self._errand.listener and not self._deadline.expired():
+            self._deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+
+    def _answered(self, reply: Reply) -> tuple[Any, Ending]:
+        caller, refusal = self._call.view.caller, None
+        value = json.loads(reply.text)
+        pieces = {"error" if reply.is_error else "result": redacted_piece(value, storage_scanner(caller))}
+        received, is_error, changes = fingerprint(reply.text), reply.is_error or value.get("isError") is True, []
+        if guardrails_of(caller):
+            try:
+                screened = screen_result(caller, self._call.name, value, self._findings)
+            except Refusal as blocked:
+                ran = " The tool has run." if self._intent.event.tool else ""
+                refusal, changes = Refusal(blocked.code, blocked.message + ran), ["results_withheld"]
+                reply = replies.refused(self._errand.method, refusal)
+            else:
+                # Written anew even if unchanged, so that the client reads what was screened.
+                reply = Reply(replies.result(screened).text, reply.is_error)
+                changes = ["results_masked"] if screened != value else []
+        result = self._result(Outcome.COMPLETED, pieces, refusal)
+        result.event.is_error, result.event.changes, result.received = is_error, changes, received
+        return value, self._ending(result, reply, refusal, is_known=True)
+
+    def _failed(self, fault: Refusal) -> Ending:
+        is_known = fault.code is Code.UPSTREAM_REPLY_TOO_LARGE
+        if self._intent.event.tool:
+            fate = "may have run, so check before calling it again" if self._errand.may_have_run else "did not run"
+            fault = Refusal(fault.code, f"{fault.message} The tool {'has run' if is_known else fate}.")
+        outcome = Outcome.COMPLETED if is_known else self._without_answer(Outcome.CUT)
+        reply = replies.refused(self._errand.method, fault)
+        return self._ending(self._result(outcome, refusal=fault), reply, fault, is_known=is_known)
+
+    def _without_answer(self, outcome: Outcome) -> Outcome:
+        if not self._errand.may_have_run:
+            return Outcome.FAILED if self._errand.status else Outcome.NOT_SENT
+        # A read changes nothing, so nothing is unknown of one that was cut.
+        return Outcome.UNCERTAIN if self._intent.event.tool else outcome
+
+    def _ending(self, result: Result, reply: Reply, refusal: Refusal | None, *, is_known: bool) -> Ending:
+        if is_known and result.claims:
+            result.answer = replies.packed(reply)
+        deliver: Callable[[], Awaitable[None]] = partial(self._call.deliver, reply, refusal)
+        return Ending(result, deliver)
+
+    def _result(
+        self, outcome: Outcome, pieces: dict[str, Piece] | None = None, refusal: Refusal | None = None
+    ) -> Result:
+        pieces = pieces or {}
+        if self._inputs:
+            pieces["inputs"] = redacted_piece(self._inputs, storage_scanner(self._call.view.caller))
+        event = CallFinished(
+            *UNLINKED,
+            self._intent.event.call,
+            1,
+            outcome,
+            None,
+            status=self._errand.status,
+            duration_ms=int((time.monotonic() - self._began) * 1000),
+            error=Failure(refusal.code.value, refusal.message) if refusal else None,
+            findings=list(self._findings),
+        )
+        return Result(event, pieces, claims=self._intent.claims)

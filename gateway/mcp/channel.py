@@ -1,0 +1,82 @@
+"""The reply to one HTTP request: plain JSON if the response is all there is, and otherwise a stream."""
+
+import asyncio
+from contextlib import suppress
+from typing import Protocol
+
+from gateway.http.exchange import JSON_TYPE, Exchange, Header
+
+# Proxies drop a connection that is silent for a minute or so.
+KEEP_ALIVE_SECONDS = 15
+_STREAM = ((b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no"))
+
+
+class Way(Protocol):
+    """A way to the client, on this worker or through another."""
+
+    async def send(self, message: bytes) -> None: ...
+
+    async def end(self, response: bytes) -> None: ...
+
+
+class Channel:
+    __slots__ = ("_exchange", "_keeping", "headers", "may_stream", "priming")
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        accept = exchange.headers.get(b"accept", b"")
+        self.may_stream = b"text/event-stream" in accept
+        self.headers: tuple[Header, ...] = ()
+        # What a stream begins with.
+        self.priming = b": open\n\n"
+        self._keeping: asyncio.TimerHandle | asyncio.Task[None] | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.may_stream and self._exchange.is_open
+
+    def keep_alive(self) -> None:
+        """From now until `close`, never be silent for long."""
+        if self.may_stream and self._keeping is None:
+            self._keeping = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._start_keeping)
+
+    def close(self) -> None:
+        if self._keeping:
+            self._keeping.cancel()
+
+    async def begin(self) -> None:
+        if self.is_open and not self._exchange.started:
+            await self._exchange.start(200, _STREAM)
+            await self._exchange.write(self.priming)
+
+    async def send(self, message: bytes) -> None:
+        await self.begin()
+        if self.is_open:
+            await self._exchange.write(_event(message))
+
+    async def offer(self, message: bytes) -> None:
+        """Send it, unless the client is slow to take it."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await self.send(message)
+
+    async def end(self, response: bytes, status: int = 200) -> None:
+        self.close()
+        if not self._exchange.started:
+            await self._exchange.reply(status, response, (JSON_TYPE, *self.headers))
+        elif not self._exchange.finished:
+            await self._exchange.finish(_event(response))
+
+    def _start_keeping(self) -> None:
+        self._keeping = asyncio.create_task(self._keep())
+
+    async def _keep(self) -> None:
+        await self.begin()
+        while self.is_open:
+            await self._exchange.write(b": keep-alive\n\n")
+            await asyncio.sleep(KEEP_ALIVE_SECONDS)
+
+
+def _event(message: bytes) -> bytes:
+    # In JSON a line break is only ever white space.
+    return b"event: message\ndata: %b\n\n" % message.replace(b"\n", b" ").replace(b"\r", b" ")

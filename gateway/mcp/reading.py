@@ -1,0 +1,66 @@
+"""Reading a resource or getting a prompt. It is recorded, counts for rates and passes guardrails."""
+
+from gateway.identity.callers import Caller
+from gateway.journal.content import redacted_piece
+from gateway.journal.errors import Stale
+from gateway.journal.tool_calls import ToolIntent
+from gateway.ledgers import meters
+from gateway.ledgers.accounts import accounts_of
+from gateway.ledgers.demands import ToolDemand
+from gateway.mcp.attempt import McpAttempt
+from gateway.mcp.calls import McpCall
+from gateway.mcp.posts import require_mount
+from gateway.mcp.upstream.links import Errand
+from gateway.mcp.wire import NAMED_BY, RpcError
+from gateway.pipeline import Decision
+from gateway.policy.guardrails import screen_arguments, storage_scanner
+from gateway.policy.json_text import encode_json
+from gateway.receipts.content import fingerprint
+from gateway.receipts.events import UNLINKED, ToolStarted
+
+
+class Reading(McpCall):
+    async def read(self, session: str | None) -> None:
+        view, catalogue, key = self.view, self._state.catalogue, NAMED_BY[self.kind]
+        self._session, self.name, given = session, self.kind, self.post.message.params
+        require_mount(view)
+        locate = catalogue.prompt if self.kind == "prompts/get" else catalogue.resource
+        try:
+            self._backend, self._link, own = await locate(view, given[key])
+        except RpcError:
+            # No admission follows, which would notice that the caller's view is out of date.
+            if await self.post.worker.snapshots.current(self.post.tenant) is not view.caller.snapshot:
+                raise Stale from None
+            raise
+        params = self._forwarded(**{key: own})
+        if "arguments" in params:
+            params["arguments"] = screen_arguments(view.caller, self.name, params["arguments"], self.findings)
+        self._errand = Errand(self.kind, params)
+
+    def decide(self, caller: Caller) -> Decision:
+        return Decision([McpAttempt(self._state, self, self._backend, self._link, self._errand)])
+
+    def intent(self, call_id: str) -> ToolIntent:
+        caller, params = self.view.caller, self._errand.params
+        self._take_seat(self._backend)
+        event = ToolStarted(
+            *UNLINKED,
+            call=call_id,
+            attempt=1,
+            config_version=caller.snapshot.version,
+            key=caller.principal.key_id,
+            method=self.kind,
+            backend=self._backend.name,
+            sent="",
+            token=caller.token,
+        )
+        if params.get("arguments") != self.post.message.params.get("arguments"):
+            event.changes = ["arguments_masked"]
+        rates = [
+            account
+            for account in accounts_of(caller.rules, caller.principal, self._session).all
+            if account.meter in (meters.REQUESTS, meters.CONCURRENT)
+        ]
+        pieces = {"params": redacted_piece(params, storage_scanner(caller))}
+        demand = ToolDemand(rates, [1] * len(rates)) if rates else None
+        return ToolIntent(event, pieces, fingerprint(encode_json(params)), demand=demand)
