@@ -9,6 +9,7 @@ from gateway.consumers import (
     budgets,
     introspection,
     keys,
+    mcp,
     models,
     operations,
     resource_metadata,
@@ -26,10 +27,12 @@ def _route(pattern: str, consumer: type[GatewayConsumer], **fixed: str) -> Any:
     return path(pattern, application, fixed)
 
 
+mcp_route: Any = mcp.McpConsumer.as_asgi()
 unknown_route: Any = agent.UnknownRouteConsumer.as_asgi()
 
 http_routes = [
     _route("t/<slug:tenant>/v1/chat/completions", models.ChatConsumer),
+    re_path(r"^t/(?P<tenant>[-\w]+)(?:/v1)?/mcp(?:/(?P<backend>[^/]+))?/?\Z", mcp_route),
     _route("t/<slug:tenant>/v1/models", models.ModelListConsumer),
     _route("t/<slug:tenant>/v1/models/<path:model>", models.ModelConsumer),
     _route("t/<slug:tenant>/v1/tools/check", tools.CheckConsumer),

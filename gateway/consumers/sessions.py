@@ -7,7 +7,7 @@ from gateway import threads
 from gateway.consumers.agent import AgentConsumer
 from gateway.http.exchange import JSON_TYPE, Exchange
 from gateway.identity.callers import Caller, announce_session, valid_session_name
-from gateway.journal.closing import close_session
+from gateway.journal.closing import receipt_once_closed
 from gateway.journal.errors import Quarantined
 from gateway.journal.reading import find_session, stream_bundle
 from gateway.journal.reconcile import reconcile_lost_calls
@@ -28,7 +28,7 @@ class CloseConsumer(AgentConsumer):
         keys, pause = caller.snapshot.keys, 0.01
         with exchange.until_client_leaves():
             # The session's last running call, on whichever worker, signs it.
-            while not (receipt := await threads.run(_receipt_once_closed, session, keys)):
+            while not (receipt := await threads.run(receipt_once_closed, session, keys)):
                 pause = min(pause * 2, _LONGEST_PAUSE)
                 await asyncio.sleep(pause)
                 if pause == _LONGEST_PAUSE:
@@ -46,7 +46,7 @@ class BundleConsumer(AgentConsumer):
             raise Refusal(
                 Code.SESSION_OPEN, "This session has no receipt yet. Close it, and let its calls end."
             )
-        await threads.run(_receipt_once_closed, session, caller.snapshot.keys)
+        await threads.run(receipt_once_closed, session, caller.snapshot.keys)
         await exchange.start(200, [JSON_TYPE])
         with exchange.until_client_leaves():
             async for chunk in stream_bundle(session, content=caller.may(Scope.CONTENT)):
@@ -65,11 +65,3 @@ async def _access_session(exchange: Exchange, caller: Caller, name: str) -> Sess
     return session
 
 
-def _receipt_once_closed(session: Session, keys: EvidenceKeys) -> dict[str, Any] | None:
-    close_session(session, keys)
-    if session.state != Session.State.CLOSED:
-        return None
-    try:
-        return session.receipt.envelope()
-    except Receipt.DoesNotExist:
-        raise Quarantined(str(session.id)) from None

@@ -30,8 +30,6 @@ class GatewayConsumer(AsyncConsumer):
     # The shape that this route's errors take.
     dialect: ClassVar[Dialect] = CHAT
     checks_host: ClassVar[bool] = True
-    # What a 401 asks for.
-    challenge: ClassVar[bytes] = b"Bearer"
 
     async def handle(self, exchange: Exchange, **route: str) -> None:
         raise NotImplementedError
@@ -41,7 +39,7 @@ class GatewayConsumer(AsyncConsumer):
         exchange = Exchange(scope, receive, send)
         try:
             if self.checks_host and (
-                exchange.is_repeated(b"host") or not _is_ours(exchange.headers.get(b"host", b""))
+                exchange.is_repeated(b"host") or not is_ours(exchange.headers.get(b"host", b""))
             ):
                 raise Refusal(
                     Code.INVALID_HOST,
@@ -70,6 +68,10 @@ class GatewayConsumer(AsyncConsumer):
         finally:
             exchange.close()
 
+    def challenge(self, exchange: Exchange) -> bytes:
+        """What a 401 asks for."""
+        return b"Bearer"
+
     def error_body(self, refusal: Refusal) -> bytes:
         return self.dialect.error_body(refusal)
 
@@ -83,9 +85,9 @@ class GatewayConsumer(AsyncConsumer):
         if exchange.started:
             await self.end_broken_reply(exchange, refusal)
         else:
-            await exchange.reply(refusal.code.status, self.error_body(refusal), self._error_headers(refusal))
+            await exchange.reply(refusal.code.status, self.error_body(refusal), self._error_headers(exchange, refusal))
 
-    def _error_headers(self, refusal: Refusal) -> list[Header]:
+    def _error_headers(self, exchange: Exchange, refusal: Refusal) -> list[Header]:
         code = refusal.code
         headers = [JSON_TYPE, (b"x-countersign-error", code.encode())]
         if code.status >= 500 or code.status == 429:
@@ -93,14 +95,14 @@ class GatewayConsumer(AsyncConsumer):
         else:
             headers.append((b"x-should-retry", b"false"))
         if code is Code.INVALID_API_KEY:
-            headers.append((b"www-authenticate", self.challenge))
+            headers.append((b"www-authenticate", self.challenge(exchange)))
         if code is Code.METHOD_NOT_ALLOWED:
             headers.append((b"allow", ", ".join(self.methods).encode()))
         return headers
 
 
 @lru_cache(maxsize=64)
-def _is_ours(host: bytes) -> bool:
+def is_ours(host: bytes) -> bool:
     domain, _ = split_domain_port(host.decode("latin-1"))
     return bool(domain) and validate_host(domain, settings.ALLOWED_HOSTS)
 

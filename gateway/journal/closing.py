@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 from django.conf import settings
 
@@ -12,7 +13,7 @@ from gateway.journal.errors import Busy, Quarantined
 from gateway.journal.leases import database_now
 from gateway.journal.reading import event_pages
 from gateway.journal.sweeps import MAX_FOUND, commit_in_batches, evidence_keys
-from gateway.models import Session
+from gateway.models import Receipt, Session
 from gateway.receipts.chain import BrokenChain, ChainReader
 from gateway.receipts.events import StopReason
 from tenants.snapshot import EvidenceKeys, load_evidence_keys
@@ -31,6 +32,16 @@ def close_session(session: Session, keys: EvidenceKeys | None = None) -> None:
         session.refresh_from_db()
     if session.state == Session.State.QUARANTINED:
         raise Quarantined(str(session.id))
+
+
+def receipt_once_closed(session: Session, keys: EvidenceKeys) -> dict[str, Any] | None:
+    close_session(session, keys)
+    if session.state != Session.State.CLOSED:
+        return None
+    try:
+        return session.receipt.envelope()
+    except Receipt.DoesNotExist:
+        raise Quarantined(str(session.id)) from None
 
 
 def close_idle_sessions() -> None:

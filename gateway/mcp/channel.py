@@ -1,10 +1,16 @@
 """The reply to one HTTP request: plain JSON if the response is all there is, and otherwise a stream."""
 
 import asyncio
+import base64
 from contextlib import suppress
 from typing import Protocol
 
+import msgspec
+
 from gateway.http.exchange import JSON_TYPE, Exchange, Header
+from gateway.mcp.messages import id_of
+from gateway.mcp.wire import RequestId
+from gateway.policy.json_text import encode_json
 
 # Proxies drop a connection that is silent for a minute or so.
 KEEP_ALIVE_SECONDS = 15
@@ -20,15 +26,15 @@ class Way(Protocol):
 
 
 class Channel:
-    __slots__ = ("_exchange", "_keeping", "headers", "may_stream", "priming")
+    __slots__ = ("_exchange", "_keeping", "headers", "may_stream", "resumable_as")
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
         accept = exchange.headers.get(b"accept", b"")
         self.may_stream = b"text/event-stream" in accept
         self.headers: tuple[Header, ...] = ()
-        # What a stream begins with.
-        self.priming = b": open\n\n"
+        # The id of the request whose outcome a client can fetch if this stream breaks.
+        self.resumable_as: RequestId | None = None
         self._keeping: asyncio.TimerHandle | asyncio.Task[None] | None = None
 
     @property
@@ -47,7 +53,7 @@ class Channel:
     async def begin(self) -> None:
         if self.is_open and not self._exchange.started:
             await self._exchange.start(200, _STREAM)
-            await self._exchange.write(self.priming)
+            await self._exchange.write(b": open\n\n" if self.resumable_as is None else _priming(self.resumable_as))
 
     async def send(self, message: bytes) -> None:
         await self.begin()
@@ -75,6 +81,17 @@ class Channel:
         while self.is_open:
             await self._exchange.write(b": keep-alive\n\n")
             await asyncio.sleep(KEEP_ALIVE_SECONDS)
+
+
+def resumed_id(last_event_id: bytes) -> RequestId | None:
+    try:
+        return id_of(msgspec.json.decode(base64.urlsafe_b64decode(last_event_id), type=dict))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _priming(id_: RequestId) -> bytes:
+    return b"id: %b\nretry: 1000\ndata: \n\n" % base64.urlsafe_b64encode(encode_json({"id": id_}))
 
 
 def _event(message: bytes) -> bytes:

@@ -30,6 +30,11 @@ class Outlet:
         # Progress must rise, also from the gateway's own reports to the backend's.
         self._waits = 0
 
+    @property
+    def is_parked(self) -> bool:
+        """The client has been asked something, and has no request open."""
+        return self._way is None
+
     async def notify(self, method: str, params: Json) -> None:
         if method == wire.POLLING:
             await self._channel.begin()

@@ -14,7 +14,7 @@ _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _COMPLETE = Raw(b'"complete"')
 # What a caller sees depends on its grants and policies, which can change at any moment.
 _UNCACHED = {"ttlMs": Raw(b"0"), "cacheScope": Raw(b'"private"')}
-_CACHEABLE = ("server/discover", "resources/read", *(f"{kind}/list" for kind in wire.LISTS))
+_CACHEABLE = ("server/discover", "resources/read", *wire.LISTS)
 
 
 def result(value: Json) -> Reply:

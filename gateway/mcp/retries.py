@@ -57,19 +57,6 @@ def id_mark(session: str, id_: RequestId) -> str:
     return f"{session} {shown}"
 
 
-def event_id(id_: RequestId) -> bytes:
-    """What a client resumes a broken stream by."""
-    return b"call-" + base64.urlsafe_b64encode(encode_json({"id": id_}))
-
-
-def resumed_id(last_event_id: bytes) -> RequestId | None:
-    try:
-        document = msgspec.json.decode(base64.urlsafe_b64decode(last_event_id.removeprefix(b"call-")), type=dict)
-    except (binascii.Error, msgspec.DecodeError, UnicodeError, RecursionError):
-        return None
-    return id_of(document)
-
-
 def _number(text: str) -> int | float:
     return int(number) if (number := float(text)).is_integer() else number
 

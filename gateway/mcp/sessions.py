@@ -77,10 +77,16 @@ def end(session: Session) -> None:
     McpSession.unscoped.filter(pk=session.id).delete()
 
 
-def take_stream(session: Session) -> str:
-    stream = secrets.token_hex(8)
-    McpSession.unscoped.filter(pk=session.id).update(stream=stream)
-    return stream
+def take_stream(session: Session) -> Session:
+    return _change(session, lambda row: setattr(row, "stream", secrets.token_hex(8)))
+
+
+def leave_stream(session: Session) -> None:
+    McpSession.unscoped.filter(pk=session.id, stream=session.stream).update(stream="")
+
+
+def stream_address(session: Session) -> str:
+    return f"{session.id} stream {session.stream}"
 
 
 def set_log_level(session: Session, level: str) -> Session:

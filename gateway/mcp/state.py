@@ -2,6 +2,9 @@
 
 from gateway.mcp.catalogue.catalogue import Catalogue
 from gateway.mcp.credentials.supply import Credentials
+from gateway.mcp.mailbox import Mailbox
+from gateway.mcp.seats import Seats
+from gateway.mcp.sessions import Sessions
 from gateway.mcp.upstream.links import Links
 
 
@@ -10,8 +13,12 @@ class McpState:
         self.credentials = Credentials()
         self.links = Links(self.credentials)
         self.catalogue = Catalogue(self.links)
+        self.sessions = Sessions()
+        self.mailbox = Mailbox()
+        self.seats = Seats()
 
     async def stop(self) -> None:
+        await self.mailbox.stop()
         await self.catalogue.stop()
         await self.links.stop()
         await self.credentials.stop()

@@ -14,9 +14,9 @@ class McpSession(TenantScoped):
     id = models.TextField(primary_key=True)
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
     owner = models.TextField(help_text="Its principal, and the backend that its URL names.")
-    client = models.JSONField(help_text="Its revision, capabilities and name.")
+    client = models.TextField(help_text="JSON: its revision, capabilities and name.")
     log_level = models.TextField(blank=True)
-    subscriptions = models.JSONField(default=list, help_text="The URIs of resources.")
+    subscriptions = models.TextField(default="[]", help_text="JSON: the URIs of resources.")
     stream = models.TextField(
         blank=True, help_text="Stands for its newest GET stream, which ends the others."
     )

@@ -13,6 +13,8 @@ RequestId = str | int
 MODERN = "2026-07-28"
 # The revisions that have sessions, the newest first.
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26")
+# From this one on, a client takes an event with no data, which only gives it an id to resume by.
+RESUMES_FROM = "2025-11-25"
 
 # Keys of `_meta` in the modern revision.
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
@@ -34,6 +36,18 @@ UNSUPPORTED_VERSION = -32022
 
 # By method, the parameter that the modern revision mirrors into Mcp-Name.
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+LISTS = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
+# Each announcement of a changed list, with the name by which a modern client asks for it.
+LIST_CHANGES = {
+    "notifications/tools/list_changed": "toolsListChanged",
+    "notifications/prompts/list_changed": "promptsListChanged",
+    "notifications/resources/list_changed": "resourcesListChanged",
+}
+RESOURCE_UPDATED = "notifications/resources/updated"
+# A link's own words to its listener, which no client sees: the backend has closed a stream that the link
+# will resume, and a stream of notifications is open.
+POLLING = "countersign/polling"
+LISTENING = "countersign/listening"
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 _PLAIN_HEADER = re.compile(r"(?!=\?base64\?.*\?=\Z)(?:[!-~](?:[ -~]*[!-~])?)?")
