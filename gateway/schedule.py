@@ -8,4 +8,5 @@ SCHEDULE = {
     "gateway.tasks.forget_ended_approvals": 600.0,
     "gateway.tasks.sign_revocations": 1.0,
     "gateway.tasks.forget_expired_assertions": 600.0,
+    "gateway.tasks.forget_mcp_leftovers": 60.0,
 }

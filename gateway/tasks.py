@@ -5,7 +5,9 @@ from celery import shared_task
 from gateway.identity import assertions, revocations
 from gateway.journal import closing
 from gateway.journal import reconcile as reconciling
+from gateway.mcp import claimed, sessions
 from gateway.mcp.approvals.requests import forget_ended
+from gateway.mcp.mailbox import drop_old_mail
 from gateway.mcp.upstream import sessions as backend_sessions
 
 
@@ -44,3 +46,11 @@ def forget_expired_assertions() -> None:
 @shared_task
 def forget_backend_sessions() -> None:
     backend_sessions.forget_unused()
+
+
+@shared_task
+def forget_mcp_leftovers() -> None:
+    """Messages that no worker took, expired claims and idle MCP sessions."""
+    drop_old_mail()
+    claimed.drop_expired()
+    sessions.forget_idle()

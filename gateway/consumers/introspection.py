@@ -19,7 +19,8 @@ MIN_KEY_LENGTH = 16
 
 
 class IntrospectionConsumer(OAuthConsumer):
-    challenge = b'Basic realm="introspection", Bearer'
+    def challenge(self, exchange: Exchange) -> bytes:
+        return b'Basic realm="introspection", Bearer'
 
     async def answer(self, exchange: Exchange, snapshot: Snapshot | None, form: Form) -> dict[str, Any]:
         asking = _backends_asking(snapshot, exchange, form) if snapshot else {}

@@ -1,7 +1,6 @@
 """Routes by which an agent closes its sessions and fetches their evidence."""
 
 import asyncio
-from typing import Any
 
 from gateway import threads
 from gateway.consumers.agent import AgentConsumer
@@ -11,10 +10,9 @@ from gateway.journal.closing import receipt_once_closed
 from gateway.journal.errors import Quarantined
 from gateway.journal.reading import find_session, stream_bundle
 from gateway.journal.reconcile import reconcile_lost_calls
-from gateway.models import Receipt, Session
+from gateway.models import Session
 from gateway.refusals import Code, Refusal
 from tenants.keys import Scope
-from tenants.snapshot import EvidenceKeys
 
 _LONGEST_PAUSE = 0.5
 
@@ -63,5 +61,3 @@ async def _access_session(exchange: Exchange, caller: Caller, name: str) -> Sess
         raise Refusal(Code.SESSION_NOT_FOUND, "You have no session of this name or id.")
     announce_session(exchange, str(session.id), session.name)
     return session
-
-

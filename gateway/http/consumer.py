@@ -30,6 +30,7 @@ class GatewayConsumer(AsyncConsumer):
     # The shape that this route's errors take.
     dialect: ClassVar[Dialect] = CHAT
     checks_host: ClassVar[bool] = True
+    scope: Any
 
     async def handle(self, exchange: Exchange, **route: str) -> None:
         raise NotImplementedError
@@ -85,7 +86,9 @@ class GatewayConsumer(AsyncConsumer):
         if exchange.started:
             await self.end_broken_reply(exchange, refusal)
         else:
-            await exchange.reply(refusal.code.status, self.error_body(refusal), self._error_headers(exchange, refusal))
+            await exchange.reply(
+                refusal.code.status, self.error_body(refusal), self._error_headers(exchange, refusal)
+            )
 
     def _error_headers(self, exchange: Exchange, refusal: Refusal) -> list[Header]:
         code = refusal.code

@@ -140,7 +140,9 @@ def _place_holds(intent: Intent, admission: Admission) -> bytes:
     return encode_holds(Holds(event.hold, holds))
 
 
-def refused(started: CallStarted | ToolStarted, kind: str, model: str | None, refusal: Refusal) -> CallRefused:
+def refused(
+    started: CallStarted | ToolStarted, kind: str, model: str | None, refusal: Refusal
+) -> CallRefused:
     return CallRefused(
         *UNLINKED,
         call=started.call,

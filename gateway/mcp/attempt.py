@@ -53,7 +53,9 @@ def is_large(view: View, size: int) -> bool:
 
 
 class McpAttempt:
-    def __init__(self, state: McpState, call: Requester, backend: Backend, link: Link, errand: Errand) -> None:
+    def __init__(
+        self, state: McpState, call: Requester, backend: Backend, link: Link, errand: Errand
+    ) -> None:
         self._state, self._call, self._backend, self._link, self._errand = state, call, backend, link, errand
         self._findings = Findings()
         self._inputs: list[Json] = []
@@ -114,7 +116,9 @@ class McpAttempt:
         self._asking += 1
         try:
             async with asyncio.timeout_at(self._paused[0] + self._input_seconds):
-                answers = await ask_screened(call.outlet, call.view.caller, call.name, requests, self._findings)
+                answers = await ask_screened(
+                    call.outlet, call.view.caller, call.name, requests, self._findings
+                )
         except TimeoutError:
             answers = unanswered(requests, "The client did not answer in time.")
         finally:
@@ -133,7 +137,11 @@ class McpAttempt:
         caller, refusal = self._call.view.caller, None
         value = json.loads(reply.text)
         pieces = {"error" if reply.is_error else "result": redacted_piece(value, storage_scanner(caller))}
-        received, is_error, changes = fingerprint(reply.text), reply.is_error or value.get("isError") is True, []
+        received, is_error, changes = (
+            fingerprint(reply.text),
+            reply.is_error or value.get("isError") is True,
+            [],
+        )
         if guardrails_of(caller):
             try:
                 screened = screen_result(caller, self._call.name, value, self._findings)
@@ -152,7 +160,11 @@ class McpAttempt:
     def _failed(self, fault: Refusal) -> Ending:
         is_known = fault.code is Code.UPSTREAM_REPLY_TOO_LARGE
         if self._intent.event.tool:
-            fate = "may have run, so check before calling it again" if self._errand.may_have_run else "did not run"
+            fate = (
+                "may have run, so check before calling it again"
+                if self._errand.may_have_run
+                else "did not run"
+            )
             fault = Refusal(fault.code, f"{fault.message} The tool {'has run' if is_known else fate}.")
         outcome = Outcome.COMPLETED if is_known else self._without_answer(Outcome.CUT)
         reply = replies.refused(self._errand.method, fault)

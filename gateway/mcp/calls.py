@@ -50,9 +50,13 @@ class McpCall(pipeline.Call):
         await self._find_view(caller)
         client = self.view.client
         if client.is_modern:
-            self.outlet = RoundsOutlet(mailbox, post.channel, client, post.message, self._digest, self._on_leave)
+            self.outlet = RoundsOutlet(
+                mailbox, post.channel, client, post.message, self._digest, self._on_leave
+            )
         else:
-            self.outlet = (SessionOutlet if client.session else Outlet)(mailbox, post.channel, client, post.message)
+            self.outlet = (SessionOutlet if client.session else Outlet)(
+                mailbox, post.channel, client, post.message
+            )
         address = client.session and cancel_address(client.session, post.message.id)
         if address:
             mailbox.listen(address, self._cancel)
@@ -96,7 +100,10 @@ class McpCall(pipeline.Call):
         if refusal:
             metrics.ERRORS[refusal.code].inc()
             self.post.channel.headers += ((b"x-countersign-error", refusal.code.encode()),)
-        with suppress(Refusal), self._exchange.until_client_leaves() if self.outlet.is_parked else nullcontext():
+        with (
+            suppress(Refusal),
+            self._exchange.until_client_leaves() if self.outlet.is_parked else nullcontext(),
+        ):
             await self.outlet.finish(reply)
 
     def _forwarded(self, **own: object) -> Json:

@@ -53,7 +53,9 @@ class Channel:
     async def begin(self) -> None:
         if self.is_open and not self._exchange.started:
             await self._exchange.start(200, _STREAM)
-            await self._exchange.write(b": open\n\n" if self.resumable_as is None else _priming(self.resumable_as))
+            await self._exchange.write(
+                b": open\n\n" if self.resumable_as is None else _priming(self.resumable_as)
+            )
 
     async def send(self, message: bytes) -> None:
         await self.begin()

@@ -23,7 +23,7 @@ def fate_of(keys: EvidenceKeys, mark: str) -> tuple[claims.Retry | None, bool]:
     stored = Claim.unscoped.filter(mark=mark)
     call = stored.values_list("call", flat=True).first()
     # In this order, so that a call that ends meanwhile is not taken for lost.
-    is_running = bool(call) and OpenCall.unscoped.filter(id=call, lease_id__isnull=False).exists()
+    is_running = call is not None and OpenCall.unscoped.filter(id=call, lease_id__isnull=False).exists()
     row = stored.values_list(*claims.Claim._fields).first()
     retry = claims.retry_for(Sql(connections["default"]), keys, claims.Claim(*row)) if row else None
     return retry, is_running

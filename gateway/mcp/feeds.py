@@ -20,7 +20,7 @@ from tenants.snapshot import Backend
 
 logger = logging.getLogger(__name__)
 
-# How long a client is kept from being told that its stream is open, for a backend that is slow to open its own.
+# How long a backend that is slow to open its stream may hold up the opening of the client's.
 READY_SECONDS = 1
 _LONGEST_PAUSE = 10
 

@@ -54,14 +54,20 @@ async def initialize(post: Post, caller: Caller) -> Reply:
     params, id_ = post.message.params, sessions.new_id()
     asked = messages.text_param(params, "protocolVersion")
     client = messages.described_client(
-        asked if asked in wire.LEGACY else wire.LEGACY[0], params.get("capabilities", {}), params.get("clientInfo")
+        asked if asked in wire.LEGACY else wire.LEGACY[0],
+        params.get("capabilities", {}),
+        params.get("clientInfo"),
     )
     view = View(caller, replace(client, session=id_), post.mount)
     offer = await offer_for(post.worker.mcp, view)
     await pipeline.run(post.worker, post.tenant, post.exchange, _Opening(view), caller)
     await threads.run(sessions.create, caller, post.mount, view.client)
     post.channel.headers += ((b"mcp-session-id", id_.encode()),)
-    described = {"protocolVersion": offer.version, "capabilities": offer.capabilities, "serverInfo": offer.info}
+    described = {
+        "protocolVersion": offer.version,
+        "capabilities": offer.capabilities,
+        "serverInfo": offer.info,
+    }
     return replies.result(described | ({"instructions": offer.instructions} if offer.instructions else {}))
 
 

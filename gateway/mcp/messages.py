@@ -76,7 +76,8 @@ def read_message(document: Json, exchange: Exchange) -> Message:
 
 
 def header_version(exchange: Exchange) -> str:
-    return exchange.headers.get(b"mcp-protocol-version", b"").decode("latin-1")
+    version: bytes = exchange.headers.get(b"mcp-protocol-version", b"")
+    return version.decode("latin-1")
 
 
 def described_client(version: str, capabilities: Any, info: Any, log_level: Any = None) -> Client:
@@ -86,7 +87,9 @@ def described_client(version: str, capabilities: Any, info: Any, log_level: Any 
         raise unknown_level()
     bridged = {name: capabilities[name] for name in _BRIDGED if isinstance(capabilities.get(name), dict)}
     # Without its icons, which can be large.
-    named = {key: info[key] for key in ("name", "title", "version") if key in info} if type(info) is dict else {}
+    named = (
+        {key: info[key] for key in ("name", "title", "version") if key in info} if type(info) is dict else {}
+    )
     if len(encode_json((bridged, named))) > MAX_DESCRIPTION_BYTES:
         raise RpcError(wire.INVALID_PARAMS, "The client's capabilities and name are over 16 KiB.", status=400)
     return Client(version, bridged, named, log_level=log_level)
@@ -104,7 +107,9 @@ def check_mirrored(exchange: Exchange, values: Mapping[str, Any]) -> None:
     for name, value in values.items():
         header = f"mcp-param-{name}".lower().encode()
         sent = exchange.headers.get(header)
-        if exchange.is_repeated(header) or (None if sent is None else wire.from_header(sent) or "") != _text(value):
+        if exchange.is_repeated(header) or (None if sent is None else wire.from_header(sent) or "") != _text(
+            value
+        ):
             raise _mismatch(f"The header Mcp-Param-{name} must be sent once, and be equal to its argument.")
 
 

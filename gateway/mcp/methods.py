@@ -97,7 +97,10 @@ async def _set_level(post: Post, view: View, session: Session) -> Reply:
 
 
 async def _subscribe(post: Post, view: View, session: Session) -> Reply:
-    uri, wanted = messages.text_param(post.message.params, "uri"), post.message.method == "resources/subscribe"
+    uri, wanted = (
+        messages.text_param(post.message.params, "uri"),
+        post.message.method == "resources/subscribe",
+    )
     _, link, own = await post.worker.mcp.catalogue.resource(view, uri)
     # Saved first: a backend may send an update before it answers.
     changed = await threads.run(sessions.set_subscription, session, uri, wanted)
@@ -115,7 +118,9 @@ async def _soon(work: Awaitable[Reply]) -> Reply:
     try:
         return await asyncio.wait_for(work, QUICK_SECONDS)
     except TimeoutError:
-        raise Refusal(Code.UPSTREAM_TIMEOUT, f"The backend did not answer within {QUICK_SECONDS} s.") from None
+        raise Refusal(
+            Code.UPSTREAM_TIMEOUT, f"The backend did not answer within {QUICK_SECONDS} s."
+        ) from None
 
 
 _SESSION_CHANGES: dict[str, Callable[[Post, View, Session], Awaitable[Reply]]] = {

@@ -17,9 +17,7 @@ PATIENCE_SECONDS = 2
 
 _INFO = {"name": "countersign", "title": "Countersign", "version": version("countersign")}
 # Stands for a backend that did not answer, since a client cannot be told more when it does.
-_ANYTHING = Offer(
-    "", {"prompts": {}, "resources": {"subscribe": True}, "logging": {}, "completions": {}}, {}
-)
+_ANYTHING = Offer("", {"prompts": {}, "resources": {"subscribe": True}, "logging": {}, "completions": {}}, {})
 
 
 async def offer_for(state: McpState, view: View) -> Offer:
@@ -47,7 +45,9 @@ async def offer_for(state: McpState, view: View) -> Offer:
     return Offer(view.client.version, capabilities, info if is_named else _INFO, "\n\n".join(instructions))
 
 
-async def with_each_link(state: McpState, view: View, use: Callable[[Backend, Link], Awaitable[None]]) -> None:
+async def with_each_link(
+    state: McpState, view: View, use: Callable[[Backend, Link], Awaitable[None]]
+) -> None:
     """For all of the caller's backends at once, leaving out any that is down or slow."""
 
     async def one(backend: Backend) -> None:

@@ -1,7 +1,5 @@
 """What makes a tool call the retry of an earlier one. No I/O."""
 
-import base64
-import binascii
 import json
 import re
 from functools import lru_cache
@@ -13,9 +11,7 @@ import msgspec
 from gateway.http.exchange import Exchange
 from gateway.identity.callers import Caller
 from gateway.journal.claims import CLAIM_SECONDS
-from gateway.mcp.messages import id_of
 from gateway.mcp.wire import RequestId
-from gateway.policy.json_text import encode_json
 from gateway.refusals import Code, Refusal
 from tenants.patterns import Names
 from tenants.snapshot import Backend
@@ -39,7 +35,9 @@ def marks_of(exchange: Exchange, caller: Caller, session: str | None, id_: Reque
     marks = {id_mark(session, id_): CLAIM_SECONDS} if session else {}
     if (key := exchange.headers.get(b"idempotency-key")) is not None:
         if not _KEY.fullmatch(key):
-            raise Refusal(Code.INVALID_REQUEST, f"An Idempotency-Key is 1 to {MAX_KEY_LENGTH} ASCII characters.")
+            raise Refusal(
+                Code.INVALID_REQUEST, f"An Idempotency-Key is 1 to {MAX_KEY_LENGTH} ASCII characters."
+            )
         marks[f"key {_digest(caller, key)}"] = CLAIM_SECONDS
     return marks
 
@@ -62,7 +60,9 @@ def _number(text: str) -> int | float:
 
 
 def _digest(caller: Caller, data: bytes) -> str:
-    return blake2b(data, key=caller.snapshot.keys.journal_key, person=b"tool claim", digest_size=20).hexdigest()
+    return blake2b(
+        data, key=caller.snapshot.keys.journal_key, person=b"tool claim", digest_size=20
+    ).hexdigest()
 
 
 @lru_cache(maxsize=1024)

@@ -128,10 +128,14 @@ class RoundsOutlet(Outlet):
         return repeat.answers
 
 
-async def rejoin(mailbox: Mailbox, exchange: Exchange, channel: Channel, message: Message, request: str) -> None:
+async def rejoin(
+    mailbox: Mailbox, exchange: Exchange, channel: Channel, message: Message, request: str
+) -> None:
     """Take a repeat to its call, and relay the rest of that call. A state can be used once."""
     state, answers = message.params.get("requestState"), message.params.get("inputResponses") or {}
-    if not (isinstance(state, str) and hmac.compare_digest(state.encode(), _state(request, state[:32]).encode())):
+    if not (
+        isinstance(state, str) and hmac.compare_digest(state.encode(), _state(request, state[:32]).encode())
+    ):
         raise RpcError(wire.INVALID_PARAMS, "This requestState was not given for this request and caller.")
     if not (isinstance(answers, dict) and all(isinstance(each, dict) for each in answers.values())):
         raise RpcError(wire.INVALID_PARAMS, "The inputResponses must be an object of objects.")

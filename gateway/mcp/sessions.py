@@ -1,4 +1,4 @@
-"""Clients' sessions in the legacy revisions. They are in the database, so any worker can serve any request."""
+"""Clients' sessions in the legacy revisions. They are in the database, so any worker can serve them."""
 
 import re
 import secrets
@@ -43,7 +43,9 @@ class Sessions:
         self._known: Recent[str, Session] = Recent(4 * 1024**2)
         self._rows: threads.SharedRead[str, dict[str, Session]] = threads.SharedRead(_read)
 
-    async def find(self, caller: Caller, mount: str | None, id_: str, *, may_be_stale: bool = False) -> Session:
+    async def find(
+        self, caller: Caller, mount: str | None, id_: str, *, may_be_stale: bool = False
+    ) -> Session:
         """Another principal's session answers exactly as one that has ended."""
         session = self._known.get(id_) if may_be_stale else None
         if session is None or time.monotonic() - session.read_at > _TOUCH_SECONDS:

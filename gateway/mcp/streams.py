@@ -46,7 +46,9 @@ class _SubscriptionOutlet(Outlet):
     granted: Json | None = None
 
     async def notify(self, method: str, params: Json) -> None:
-        if self.granted and (method == wire.RESOURCE_UPDATED or wire.LIST_CHANGES.get(method) in self.granted):
+        if self.granted and (
+            method == wire.RESOURCE_UPDATED or wire.LIST_CHANGES.get(method) in self.granted
+        ):
             await self.send(method, params)
 
     async def send(self, method: str, params: Json) -> None:

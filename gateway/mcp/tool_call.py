@@ -156,7 +156,8 @@ class ToolCall(McpCall):
 
     async def _refuse_retry(self) -> None:
         """Nobody is asked to approve a call again. Recording this refusal finds the first call's outcome."""
-        if self._marks and await threads.read(is_claimed, list(self._marks)):
+        is_retry: bool = await threads.read(is_claimed, list(self._marks)) if self._marks else False
+        if is_retry:
             raise Refusal(Code.OUTCOME_UNKNOWN, "This call was sent a moment ago. Try again.")
 
     async def _answer(self, refusal: Refusal) -> None:

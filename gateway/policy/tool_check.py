@@ -15,7 +15,6 @@ from gateway.ledgers.tool_demands import tool_demand
 from gateway.mcp.approvals.gate import ApprovalGate
 from gateway.pipeline import Call, Decision, Gate
 from gateway.policy.authzen import tool_gates
-from gateway.policy.findings import Findings
 from gateway.policy.guardrails import screen_arguments, storage_scanner
 from gateway.policy.names import MAX_NAME, shown_name
 from gateway.policy.tools import judge_tool
