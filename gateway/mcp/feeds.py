@@ -11,7 +11,7 @@ from gateway.mcp import wire
 from gateway.mcp.outlets import Outlet
 from gateway.mcp.screens import ask_screened, notify_screened
 from gateway.mcp.state import McpState
-from gateway.mcp.upstream.links import BackendFault
+from gateway.mcp.upstream.links import LISTENING, BackendFault
 from gateway.mcp.views import View
 from gateway.mcp.wire import Json, RpcError
 from gateway.policy.findings import Findings
@@ -45,7 +45,7 @@ class _Feed:
             self.task = None
 
     async def notify(self, method: str, params: Json) -> None:
-        if method == wire.LISTENING:
+        if method == LISTENING:
             self.is_ready.set()
             return
         if method in wire.LIST_CHANGES:

@@ -10,6 +10,7 @@ from gateway.mcp import replies, wire
 from gateway.mcp.channel import Channel, Way
 from gateway.mcp.mailbox import Inbox, Mailbox
 from gateway.mcp.messages import Message
+from gateway.mcp.upstream.links import POLLING
 from gateway.mcp.views import Client
 from gateway.mcp.wire import Json, Reply, RpcError
 
@@ -36,7 +37,7 @@ class Outlet:
         return self._way is None
 
     async def notify(self, method: str, params: Json) -> None:
-        if method == wire.POLLING:
+        if method == POLLING:
             await self._channel.begin()
         elif method == "notifications/progress":
             if self._way and self._progress_token is not None:

@@ -44,10 +44,6 @@ LIST_CHANGES = {
     "notifications/resources/list_changed": "resourcesListChanged",
 }
 RESOURCE_UPDATED = "notifications/resources/updated"
-# A link's own words to its listener, which no client sees: the backend has closed a stream that the link
-# will resume, and a stream of notifications is open.
-POLLING = "countersign/polling"
-LISTENING = "countersign/listening"
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 _PLAIN_HEADER = re.compile(r"(?!=\?base64\?.*\?=\Z)(?:[!-~](?:[ -~]*[!-~])?)?")
