@@ -9,4 +9,5 @@ SCHEDULE = {
     "gateway.tasks.sign_revocations": 1.0,
     "gateway.tasks.forget_expired_assertions": 600.0,
     "gateway.tasks.forget_mcp_leftovers": 60.0,
+    "gateway.tasks.forget_resource_addresses": 600.0,
 }

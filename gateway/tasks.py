@@ -7,6 +7,7 @@ from gateway.journal import closing
 from gateway.journal import reconcile as reconciling
 from gateway.mcp import claimed, sessions
 from gateway.mcp.approvals.requests import forget_ended
+from gateway.mcp.catalogue import addresses
 from gateway.mcp.mailbox import drop_old_mail
 from gateway.mcp.upstream import sessions as backend_sessions
 
@@ -54,3 +55,8 @@ def forget_mcp_leftovers() -> None:
     drop_old_mail()
     claimed.drop_expired()
     sessions.forget_idle()
+
+
+@shared_task
+def forget_resource_addresses() -> None:
+    addresses.forget_old()

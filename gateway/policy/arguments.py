@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import msgspec
 from jsonschema_rs import ValidationError
 
 from tenants.policies.schemas import Weight, compile_schema, weigh
@@ -49,6 +50,14 @@ class ArgumentSchema:
             None: Weight(*map(sum, zip((0, 0), *named.values(), strict=True)))
         }
         self._named.update(named.items())
+        self._whole = Weight(*map(sum, zip(self._common, self._named[None], strict=True)))
+
+    def plainly_fits(self, arguments: dict[str, Any], max_steps: int) -> bool:
+        """A shortcut that measures them as a whole. False means that `fault` must tell."""
+        text = msgspec.json.encode(arguments)
+        values = text.count(b",") + text.count(b"[") + text.count(b"{") + len(text) // 1000
+        steps = self._whole.per_value * values + self._whole.per_character * len(text)
+        return steps <= max_steps and self._validator.is_valid(arguments)
 
     def steps(self, sizes: dict[str | None, Size]) -> tuple[int, int]:
         """The most that a check takes over their values, and over their characters."""

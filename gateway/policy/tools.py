@@ -1,6 +1,8 @@
 """Decides a tool call by its name and arguments. No I/O."""
 
+import math
 import time
+from collections.abc import Hashable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -27,6 +29,16 @@ def judge_tool(caller: Caller, tool: str, arguments: Any, findings: Findings, *,
     for policy, why in sorted(objections, key=lambda objection: objection[0].enforces):
         shown = shown_name(caller, tool)
         findings.refuse(policy, f"does not allow {why.replace('{tool}', shown, 1)}", tool=shown)
+
+
+def hides_tool(caller: Caller, tool: str) -> bool:
+    """Whether an enforced policy refuses every call to it, whatever its arguments."""
+    return caller.rules.compiled(_ToolRules).hides(tool)
+
+
+def hiding_state(caller: Caller) -> Hashable:
+    """`hides_tool` answers alike while this is equal. None if it hides nothing."""
+    return caller.rules.compiled(_ToolRules).hiding_state()
 
 
 # A policy, and what completes "does not allow …".
@@ -56,6 +68,19 @@ class _ToolRules:
         ]
         self.binds_proposals = any(policy.spec.proposed for policy in self._all)
         self._by_name = lru_cache(REMEMBERED_NAMES)(self._judge_name)
+        enforced = [policy.spec for policy in self._all if policy.enforces]
+        self._identity = object() if enforced else None
+        ends = (spec.expires_at for spec in enforced if isinstance(spec, Mission))
+        self._expiry = min((end.timestamp() for end in ends if end), default=math.inf)
+
+    def hiding_state(self) -> Hashable:
+        return self._identity and (self._identity, self._expiry <= time.time())
+
+    def hides(self, tool: str) -> bool:
+        if len(tool) > MAX_NAME or self._expiry <= time.time():
+            return self._identity is not None
+        # Not remembered, since one long list would push out the names that are really called.
+        return any(policy.enforces for policy, _ in self._judge_name(tool, False).objections)
 
     def objections(self, caller: Caller, tool: str, arguments: Any, proposed: bool) -> list[_Objection]:
         if len(tool) > MAX_NAME:

@@ -111,21 +111,23 @@ class _Expansion:
         self.positions += sum(map(_positions, patterns))
         members = [*value.values()]
         if isinstance(reference := value.get("$ref"), str):
-            members.append(self._target(reference))
+            members.append(reference_target(self._root, reference))
         return members if _REPEATING.isdisjoint(value) else members * 2
 
-    def _target(self, reference: str) -> Any:
-        start, *steps = unquote(reference).split("/")
-        if start != "#" or not reference.startswith("#"):
-            raise ValueError('a $ref must point inside the schema, such as "#/$defs/name"')
-        target: Any = self._root
-        try:
-            for step in steps:
-                key = step.replace("~1", "/").replace("~0", "~")
-                target = target[int(key) if isinstance(target, list) else key]
-        except (LookupError, TypeError, ValueError):
-            raise ValueError(f'the $ref "{reference[:100]}" points at nothing') from None
-        return target
+
+def reference_target(root: dict[str, Any], reference: str) -> Any:
+    """Raises ValueError with the cause."""
+    start, *steps = unquote(reference).split("/")
+    if start != "#" or not reference.startswith("#"):
+        raise ValueError('a $ref must point inside the schema, such as "#/$defs/name"')
+    target: Any = root
+    try:
+        for step in steps:
+            key = step.replace("~1", "/").replace("~0", "~")
+            target = target[int(key) if isinstance(target, list) else key]
+    except (LookupError, TypeError, ValueError):
+        raise ValueError(f'the $ref "{reference[:100]}" points at nothing') from None
+    return target
 
 
 @lru_cache(maxsize=MAX_SCHEMA_PATTERNS)

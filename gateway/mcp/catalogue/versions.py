@@ -1,0 +1,136 @@
+"""Records each version of a tool's definition, and says which ones need an admin."""
+
+import logging
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+import msgspec
+from django.db import transaction
+from django.db.models import F
+from django.utils import timezone
+
+from gateway import metrics
+from gateway.mcp.catalogue.entries import TOOLS, Entries, Entry, canonical
+from gateway.mcp.tables import ToolList, ToolVersion
+from tenants.pins import AcceptedTool
+
+logger = logging.getLogger(__name__)
+
+Origin = ToolVersion.Origin
+# By name, the origin of each listed tool that is not as the baseline has it.
+Novelties = Mapping[str, str]
+
+# Of the versions that are neither listed now, nor accepted, nor the baseline.
+MAX_PAST_CHANGES_OF_A_TOOL = 10
+MAX_PAST_VERSIONS = 5000
+MAX_PAST_BYTES = 32 * 1024**2
+_BATCH = 500
+_MAX_LOGGED = 10
+
+
+class Recorded(NamedTuple):
+    novelties: Novelties
+    # The backend's revision, if this raised it.
+    revision: int | None
+
+
+def record(tenant_id: int, backend_id: int, backend: str, tools: Entries, replaces_another: bool) -> Recorded:
+    now = timezone.now()
+    with transaction.atomic():
+        # Locked, so that only one listing is the first.
+        state = _locked(tenant_id, backend_id)
+        versions = ToolVersion.unscoped.filter(backend=backend_id)
+        stored = list(versions.values_list("digest", "name", "origin", "pk"))
+        origins = {digest: origin for digest, _, origin, _ in stored}
+        names = {name for _, name, _, _ in stored}
+        listed = {entry.digest for entry in tools.by_key.values()}
+        for batch in _batches([pk for digest, _, _, pk in stored if digest in listed]):
+            versions.filter(pk__in=batch).update(last_seen=now)
+
+        first_origin = Origin.NEW if state.digest else Origin.BASELINE
+        added = [
+            _version(name, entry, Origin.CHANGED if name in names else first_origin, state)
+            for name, entry in tools.by_key.items()
+            if entry.digest not in origins
+        ]
+        for version in added:
+            version.first_seen = version.last_seen = now
+            origins[version.digest] = version.origin
+        ToolVersion.unscoped.bulk_create(added, _BATCH)
+        if added and state.digest:
+            _prune(backend_id, listed)
+
+        is_news = state.digest not in ("", tools.digest) and (bool(added) or replaces_another)
+        state.revision += is_news
+        state.digest, state.listed_at = tools.digest, now
+        state.save()
+    _report(tenant_id, backend, [version.name for version in added if version.origin == Origin.CHANGED])
+    by_name = ((name, origins[entry.digest]) for name, entry in tools.by_key.items())
+    novelties = {name: origin for name, origin in by_name if origin != Origin.BASELINE}
+    return Recorded(novelties, state.revision if is_news else None)
+
+
+@transaction.atomic
+def raise_revision(tenant_id: int, backend_id: int) -> int:
+    revision = _locked(tenant_id, backend_id).revision + 1
+    ToolList.unscoped.filter(pk=backend_id).update(revision=F("revision") + 1)
+    return revision
+
+
+def revisions(backend_ids: Collection[int]) -> dict[int, int]:
+    found = dict.fromkeys(backend_ids, 0)
+    for batch in _batches(list(backend_ids)):
+        found.update(ToolList.unscoped.filter(pk__in=batch).values_list("pk", "revision"))
+    return found
+
+
+def _locked(tenant_id: int, backend_id: int) -> ToolList:
+    rows = ToolList.unscoped.select_for_update()
+    return rows.get_or_create(backend_id=backend_id, defaults={"tenant_id": tenant_id})[0]
+
+
+def _version(name: str, entry: Entry, origin: str, state: ToolList) -> ToolVersion:
+    definition = canonical(msgspec.json.decode(entry.text(TOOLS, name)))
+    return ToolVersion(
+        tenant_id=state.tenant_id,
+        backend_id=state.backend_id,
+        name=name,
+        digest=entry.digest,
+        definition=definition.decode(),
+        size=len(definition),
+        origin=origin,
+    )
+
+
+def _prune(backend_id: int, listed: Collection[str]) -> None:
+    """Forget the past versions that were seen longest ago."""
+    versions = ToolVersion.unscoped.filter(backend=backend_id)
+    accepted = AcceptedTool.unscoped.filter(backend=backend_id).values("digest")
+    past = versions.exclude(origin=Origin.BASELINE).exclude(digest__in=accepted).order_by("-last_seen", "-pk")
+    changes: dict[str, int] = {}
+    doomed: list[int] = []
+    kept = kept_bytes = 0
+    for pk, name, digest, origin, size in past.values_list("pk", "name", "digest", "origin", "size"):
+        if digest in listed:
+            continue
+        changes[name] = changes.get(name, 0) + 1
+        is_surplus = origin == Origin.CHANGED and changes[name] > MAX_PAST_CHANGES_OF_A_TOOL
+        if is_surplus or kept >= MAX_PAST_VERSIONS or kept_bytes + size > MAX_PAST_BYTES:
+            doomed.append(pk)
+        else:
+            kept, kept_bytes = kept + 1, kept_bytes + size
+    for batch in _batches(doomed):
+        versions.filter(pk__in=batch).delete()
+
+
+def _report(tenant_id: int, backend: str, changed: list[str]) -> None:
+    if changed:
+        metrics.TOOL_CHANGES.inc(len(changed))
+        logger.warning(
+            'The backend "%s" of tenant %d changed %d of its tools: %s.',
+            *(backend, tenant_id, len(changed), ", ".join(changed[:_MAX_LOGGED])),
+        )
+
+
+def _batches(ids: list[int]) -> Iterable[list[int]]:
+    return (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH))
