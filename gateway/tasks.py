@@ -8,6 +8,7 @@ from gateway.journal import reconcile as reconciling
 from gateway.mcp import claimed, sessions
 from gateway.mcp.approvals.requests import forget_ended
 from gateway.mcp.catalogue import addresses
+from gateway.mcp.credentials import grants
 from gateway.mcp.mailbox import drop_old_mail
 from gateway.mcp.upstream import sessions as backend_sessions
 
@@ -42,6 +43,11 @@ def sign_revocations() -> None:
 @shared_task
 def forget_expired_assertions() -> None:
     assertions.forget_expired()
+
+
+@shared_task
+def forget_void_grants() -> None:
+    grants.forget_void()
 
 
 @shared_task

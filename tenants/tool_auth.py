@@ -80,12 +80,14 @@ class Auth(Spec, frozen=True, kw_only=True):
             raise ValueError("set both authorization_url and token_url, or neither")
         if self.kind == "consent" and self.token_url and not self.client_id:
             raise ValueError("set client_id, since only a server that is discovered can register one")
-        if self.kind == "exchange" and not self.token_url and (extra := [n for n in _CLIENT if n in given]):
+        if self.kind == "exchange" and not self.token_url and (extra := sorted(given.keys() - {"kind"})):
             raise ValueError(f"{extra[0]} is for an exchange at a token_url")
 
     @property
     def takes_key(self) -> bool:
-        return self.kind == "header" or self.client_id is not None
+        # With the gateway's own tokens it is never sent. The backend proves itself with it, to introspect.
+        is_own_exchange = self.kind == "exchange" and not self.token_url
+        return self.kind == "header" or is_own_exchange or self.client_id is not None
 
     @property
     def key_goes_to(self) -> tuple[str | None, ...]:

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.http import HttpRequest
 from django.template.response import TemplateResponse
 from django.utils.html import escape
 from django.utils.text import Truncator
 
 from controlplane.admin.base import ConfigAdmin, Form
-from controlplane.admin.spec_fields import Lines, form_fields
+from controlplane.admin.spec_fields import Lines, by_form_field, form_fields
 from tenants.actions.editing import Edit, refuse_if_taken
 from tenants.actions.policies import retire_policy, save_policy
 from tenants.models import Policy
@@ -81,7 +80,7 @@ class PolicyAdmin(ConfigAdmin):
                 edit, name=draft.name, kind=form.kind, spec=spec, agents=agents, mode=draft.mode
             )
         except InvalidSpec as error:
-            raise _by_form_field(error) from None
+            raise by_form_field(error) from None
 
     def remove(self, edit: Edit, obj: Policy) -> None:
         retire_policy(edit, obj)
@@ -89,15 +88,3 @@ class PolicyAdmin(ConfigAdmin):
 
 def _kind(request: HttpRequest, policy: Policy | None) -> str:
     return policy.kind if policy else request.GET["kind"]
-
-
-def _by_form_field(error: InvalidSpec) -> ValidationError:
-    """A mistake inside a box shows at the box, and says where in it."""
-    errors: dict[str, Any] = {}
-    for mistake in error.mistakes:
-        field, *inside = mistake.path or (NON_FIELD_ERRORS,)
-        where = ", ".join(f"item {step + 1}" if isinstance(step, int) else step[:100] for step in inside)
-        errors.setdefault(str(field), []).append(
-            f"At {where}: {mistake.message}" if where else mistake.message
-        )
-    return ValidationError(errors)

@@ -1,4 +1,4 @@
-"""Form fields for a policy's spec. They only carry what was typed: the action reads and checks it."""
+"""Form fields for a spec. They only carry what was typed: the action reads and checks it."""
 
 import re
 from datetime import datetime
@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from django import forms
-from django.core.exceptions import ValidationError
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.utils.html import escape
 from msgspec import inspect
 from unfold import widgets
@@ -16,6 +16,7 @@ from tenants.config_file.exporting import as_yaml
 from tenants.config_file.findings import InvalidConfig
 from tenants.config_file.values import written
 from tenants.policies.base import Spec
+from tenants.policies.reading import InvalidSpec
 from tenants.policies.scalars import Written
 from tenants.policies.shapes import SEQUENCES, Field, Shape, choices_of, fields_of, shape_of
 
@@ -93,6 +94,18 @@ class Box(forms.CharField):
 
 def form_fields(spec: type[Spec]) -> dict[str, forms.Field]:
     return {name: _form_field(name, field) for name, field in fields_of(spec).items()}
+
+
+def by_form_field(error: InvalidSpec) -> ValidationError:
+    """A mistake inside a box shows at the box, and says where in it."""
+    errors: dict[str, Any] = {}
+    for mistake in error.mistakes:
+        field, *inside = mistake.path or (NON_FIELD_ERRORS,)
+        where = ", ".join(f"item {step + 1}" if isinstance(step, int) else step[:100] for step in inside)
+        errors.setdefault(str(field), []).append(
+            f"At {where}: {mistake.message}" if where else mistake.message
+        )
+    return ValidationError(errors)
 
 
 def _form_field(name: str, field: Field) -> forms.Field:

@@ -1,7 +1,7 @@
 from django.urls import URLPattern, URLResolver, include, path
 from django.views.generic import RedirectView
 
-from controlplane.dashboard import approvals, views
+from controlplane.dashboard import approvals, consent, views
 
 session_pages = [
     path("", views.SessionDetail.as_view(), name="session"),
@@ -16,6 +16,7 @@ tenant_pages: list[URLPattern | URLResolver] = [
     path("sessions/<uuid:id>/", include(session_pages)),
     path("approvals/", approvals.ApprovalList.as_view(), name="approvals"),
     path("approvals/<uuid:id>/", approvals.DecideApproval.as_view(), name="decide_approval"),
+    path("backends/<str:backend>/consent/", include(consent.pages)),
     path("receipt-keys/", views.KeysFile.as_view(), name="receipt_keys"),
 ]
 urlpatterns = [

@@ -80,6 +80,13 @@ def save_backend(
     return backend
 
 
+def end_tokens(edit: Edit, backend: Backend) -> None:
+    """Make every worker let go of the tokens that it holds for a backend."""
+    backend.auth_version += 1
+    backend.save(update_fields=["auth_version"])
+    edit.record("backend consent", backend.name, {"name": backend.name}, None)
+
+
 def retire_backend(edit: Edit, backend: Backend) -> None:
     _refuse_if_routed(backend, "name")
     _refuse_if_granted(backend, "name")

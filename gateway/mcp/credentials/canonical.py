@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-_encode = msgspec.json.Encoder(decimal_format="number").encode
+_encode = msgspec.json.encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -26,7 +26,9 @@ def _sorted_by_units(value: Any) -> Any:
 
 
 def _number(text: str) -> msgspec.Raw:
-    """As ECMAScript writes it."""
+    """From a double's shortest digits to the way that ECMAScript writes it."""
+    if text[-1] != "0" and "e" not in text:
+        return msgspec.Raw(text)
     written = repr(float(text) + 0.0)  # adding zero drops the sign of -0.0
     mantissa, _, power = written.partition("e")
     if not power:
