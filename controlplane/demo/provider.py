@@ -2,42 +2,26 @@
 
 import asyncio
 import json
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from aiohttp import web
 
-from gateway.http.body import MAX_BODY_BYTES
 from gateway.journal.ids import new_id
 from gateway.llm.dialects import CHAT
 
 MODEL = "stand-in"
 _LABEL = "This is Countersign's built-in stand-in, not a real model."
 
-
-@contextmanager
-def stand_in_provider() -> Iterator[int]:
-    """Serve on a free loopback port, which is yielded."""
-    application = web.Application(client_max_size=MAX_BODY_BYTES * 2)
-    application.add_routes([web.post("/v1/chat/completions", _complete), web.get("/v1/models", _list_models)])
-    runner = web.AppRunner(application, access_log=None)
-    loop = asyncio.new_event_loop()
-    loop.run_until_complete(runner.setup())
-    loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", 0).start())
-    threading.Thread(target=loop.run_forever, name="stand-in", daemon=True).start()
-    try:
-        yield runner.addresses[0][1]
-    finally:
-        asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+routes = web.RouteTableDef()
 
 
+@routes.get("/v1/models")
 async def _list_models(request: web.Request) -> web.Response:
     return web.json_response({"object": "list", "data": [{"id": MODEL, "object": "model"}]})
 
 
+@routes.post("/v1/chat/completions")
 async def _complete(request: web.Request) -> web.StreamResponse:
     asked = await request.json()
     message = _answer(asked)

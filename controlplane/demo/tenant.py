@@ -1,4 +1,4 @@
-"""The sample tenant. Each start points it at that start's stand-in and gives its agent a new key."""
+"""The sample tenant. Each start points it at that start's stand-ins and gives its agent a new key."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ from django.core.management import CommandError
 from django.db import transaction
 
 from controlplane.demo.provider import MODEL
+from controlplane.demo.stand_ins import HOST
 from tenants.actions import agents, backends, keys, members, policies, routes, tenants
 from tenants.actions.editing import editing
 from tenants.keys import Scope
@@ -19,30 +20,36 @@ SLUG = "demo"
 _ACTOR = Actor.operator("serve --demo")
 _AGENT = "demo-agent"
 _BACKEND = "stand-in"
-_HOST = "127.0.0.1"
+_SHOP = "shop"
+_OWNER = "demo@example.com"
 _POLICIES: dict[str, tuple[str, dict[str, Any]]] = {
     "daily-budget": ("budget", {"per": "agent", "period": "day", "max_usd": 5}),
     "no-deletes": ("tools", {"deny": ["*delete*"], "proposed": True}),
+    "large-refunds": (
+        "approval",
+        {"tools": ["shop__refund"], "approvers": [_OWNER], "when": [{"argument": "amount", "above": 500}]},
+    ),
 }
 
 
 @contextmanager
-def demo_tenant(provider_port: int) -> Iterator[tuple[User, str]]:
+def demo_tenant(port: int) -> Iterator[tuple[User, str]]:
     """Yields the tenant's owner and an agent key."""
     with transaction.atomic():
         tenant = _find_or_create()
         _withdraw_allowance(tenant)
         with editing(_ACTOR, tenant) as edit:
-            owner = members.save_member(edit, email="demo@example.com", role=Role.OWNER).user
-            tenants.allow_address(edit, host=_HOST, port=provider_port)
-            url = f"http://{_HOST}:{provider_port}/v1"
+            owner = members.save_member(edit, email=_OWNER, role=Role.OWNER).user
+            tenants.allow_address(edit, host=HOST, port=port)
+            url = f"http://{HOST}:{port}/v1"
             backends.save_backend(edit, name=_BACKEND, kind=BackendKind.OPENAI_CHAT, url=url, api_key="")
             sample_price = {"input": Decimal(3), "output": Decimal(15)}
             routes.save_route(edit, name=MODEL, targets=[(_BACKEND, "")], price=sample_price)
-            agents.save_agent(edit, name=_AGENT)
-            if not Policy.of(tenant).exclude(name=policies.STARTER["name"]).exists():
-                # Only once, so that what a visitor makes of them survives a restart.
-                for name, (kind, spec) in _POLICIES.items():
+            backends.save_backend(edit, name=_SHOP, kind=BackendKind.MCP, url=f"http://{HOST}:{port}/mcp")
+            agents.save_agent(edit, name=_AGENT, backends=[_SHOP])
+            for name, (kind, spec) in _POLICIES.items():
+                # Only once, so that what a visitor makes of it survives a restart.
+                if not Policy.of(tenant).filter(name=name).exists():
                     policies.save_policy(edit, name=name, kind=kind, spec=spec)
             _, key = keys.create_agent_key(edit, agent=_AGENT, scopes=Scope)
     try:
@@ -63,7 +70,7 @@ def _find_or_create() -> Tenant:
 
 
 def _withdraw_allowance(tenant: Tenant) -> None:
-    """Once the stand-in is gone, any program may take its port."""
+    """Once the stand-ins are gone, any program may take their port."""
     urls = Backend.active(tenant).filter(name=_BACKEND).values_list("url", flat=True)
     with editing(_ACTOR, tenant) as edit:
         for allowance in AddressAllowance.of(tenant):

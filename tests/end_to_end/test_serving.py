@@ -1,11 +1,14 @@
 import re
+import shlex
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.end_to_end.conftest import installed
+from tests.support.approvals import Approver, sign_in
 from tests.support.processes import eventually, free_port
 from tests.support.server import Install
 
@@ -23,19 +26,26 @@ def take_the_demo(install):
     printed = eventually(lambda: "/close" in server.log and server.log)
     assert "stand-in, not a real model" in printed
     assert "\nVALID\n" in printed
+    assert "2 allowed, and 1 blocked" in printed
+    assert re.search(r"Approved +shop__refund, by user \d+ .*by the demo itself", printed)
     snippet = re.search(r"from openai.*?\.content\)\n", printed, re.DOTALL)[0]
     answer = subprocess.run(
         [sys.executable, "-c", snippet], env={}, capture_output=True, text=True, check=True
     )
     assert "stand-in, not a real model. You said: Say hello." in answer.stdout
 
-    link = re.search(r"Sign in: +(\S+)", printed)[1]
-    fields = dict(re.findall(r'name="(\w+)" value="([^"]*)"', server.http.get(link).text))
-    page = server.http.post(link, data=fields, follow_redirects=True)
+    page = sign_in(server.http, re.search(r"Sign in: +(\S+)", printed)[1])
     assert "demo-tour" in page.text
     assets = re.findall(r'"(/static/[^"]+)"', page.text)
     assert any(".css" in asset for asset in assets)
     assert {server.http.get(asset).status_code for asset in assets} == {200}
+
+    _, url, *options, body = shlex.split(printed[printed.rindex("\ncurl ") :].replace("\\\n", ""))
+    headers = dict(option.split(": ") for option in options if not option.startswith("-"))
+    with ThreadPoolExecutor() as pool:
+        refund = pool.submit(server.http.post, url, headers=headers, content=body)
+        Approver(server.http, "demo").decide()
+        assert "Pretended to refund $750" in refund.result().text
     return server
 
 

@@ -1,11 +1,12 @@
 """Asks for approvals and decides them in the test process, with no server."""
 
 import json
+import re
 
 from gateway.identity.callers import Caller
 from gateway.mcp.approvals.deciding import decide
 from gateway.mcp.approvals.gate import ApprovalGate
-from gateway.mcp.approvals.requests import find_or_ask
+from gateway.mcp.approvals.requests import ask
 from gateway.policy.findings import Findings
 from tenants.actions.agents import save_agent
 from tenants.actions.editing import editing
@@ -15,6 +16,7 @@ from tenants.actions.policies import save_policy
 from tenants.models import Tenant, User
 from tenants.roles import COMMAND_LINE
 from tenants.snapshot import load_snapshot
+from tests.support.processes import eventually
 
 TOOL = "shop__refund"
 REFUND = {"amount": 900}
@@ -52,8 +54,34 @@ class Desk:
         caller = caller or self.caller()
         policies = ApprovalGate(caller, TOOL, arguments, Findings()).policies
         request = json.dumps([caller.principal.subject_key, hash(repr(arguments))])
-        (row,) = find_or_ask(caller, policies, request, TOOL, arguments, "chat").values()
+        (row,) = ask(caller, policies, request, TOOL, arguments, "chat").values()
         return row
 
     def decide(self, request_id, approve=True, reason="", by=APPROVER):
         return decide(User.objects.get(email=by), self.tenant, request_id, approve=approve, reason=reason)
+
+
+def sign_in(http, link):
+    """Follow a sign-in link with an httpx client. Returns the page that it leads to."""
+    return http.post(link, data=_fields(http.get(link)), follow_redirects=True)
+
+
+class Approver:
+    """A signed-in httpx client at a tenant's approvals page."""
+
+    def __init__(self, http, slug):
+        self.http, self.path = http, f"/tenants/{slug}/approvals/"
+
+    def waiting(self):
+        return re.findall(r'id="request-(.*?)"', self.http.get(self.path).text)
+
+    def decide(self, decision="approve", reason=""):
+        """Wait for the one request, and decide it."""
+        (request_id,) = eventually(self.waiting)
+        form = _fields(self.http.get(self.path)) | {"decision": decision, "reason": reason}
+        assert self.http.post(f"{self.path}{request_id}/", data=form).status_code == 302
+        return request_id
+
+
+def _fields(page):
+    return dict(re.findall(r'name="(\w+)" value="([^"]*)"', page.text))
