@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,7 +14,7 @@ from gateway.identity.callers import Caller
 from gateway.journal.errors import Stale
 from gateway.mcp.approvals.conditions import rules_for
 from gateway.mcp.approvals.parking import Parked, Parking
-from gateway.mcp.approvals.requests import find_or_ask
+from gateway.mcp.approvals.requests import ask, find, unasked
 from gateway.mcp.tables import Approval
 from gateway.mcp.wire import Json
 from gateway.policy.findings import Findings
@@ -29,9 +30,18 @@ _DRAIN_CHECK_SECONDS = 0.5
 
 State = Approval.State
 
+
+@dataclass
+class _Visit:
+    """What an HTTP request keeps when it is decided again, and so meets a new gate."""
+
+    began: float = field(default_factory=time.monotonic)
+    # The requests that it knows to be used.
+    used: set[str] = field(default_factory=set)
+
+
 _parking = Parking()
-# When each request's task first came to a gate. A call that is decided again does not wait any longer for it.
-_arrivals: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+_visits: WeakKeyDictionary[Any, _Visit] = WeakKeyDictionary()  # by task
 
 
 class ApprovalGate:
@@ -61,17 +71,17 @@ class ApprovalGate:
         """Return once every request is approved, or raise a Refusal. The journal then spends them.
 
         `request` is a digest of principal, tool and arguments. `waiting` takes a line of progress: once the
-        call is parked, and every few seconds after. Raises Stale if the configuration changes meanwhile.
+        call is parked, and every few seconds after. Raises Stale if the call must be decided again.
         """
         if not self.policies:
             return
         caller = self._caller
-        arrival = _arrivals.setdefault(asyncio.current_task(), time.monotonic())
-        while undecided := await self._look(request, session):
+        visit = _visits.setdefault(asyncio.current_task(), _Visit())
+        while undecided := await self._look(visit, request, session):
             policy = min(undecided, key=lambda each: each.spec.wait_seconds)
-            parked = Parked(caller.principal.agent_id, caller.snapshot.version, list(undecided.values()))
+            parked = Parked(caller.snapshot.version, list(undecided.values()))
             line = f'Waiting for a person to approve this call, as the policy "{policy.name}" requires.'
-            if not await _park(parked, arrival + policy.spec.wait_seconds, waiting, line):
+            if not await _park(parked, visit.began + policy.spec.wait_seconds, waiting, line):
                 self._refuse(
                     policy,
                     Code.APPROVAL_PENDING,
@@ -91,11 +101,17 @@ class ApprovalGate:
                 "Call the tool there, or do without it.",
             )
 
-    async def _look(self, request: str, session: str | None) -> dict[Policy[Any], str]:
+    async def _look(self, visit: _Visit, request: str, session: str | None) -> dict[Policy[Any], str]:
         """The id of each request that is pending. Raises a Refusal if one was denied."""
-        found = await threads.run(
-            find_or_ask, self._caller, self.policies, request, self._tool, self._arguments, session
-        )
+        caller, policies = self._caller, self.policies
+        found = await threads.read(find, caller, policies, request)
+        if used := {row.id for row in found.values() if row.state == State.USED} - visit.used:
+            # A duplicate may have just spent it. This call is then a retry, about which nobody is asked.
+            visit.used |= used
+            raise Stale
+        if unasked(policies, found):
+            found = await threads.run(ask, caller, policies, request, self._tool, self._arguments, session)
+        found = {id_: row for id_, row in found.items() if row.state != State.USED}
         rows = {policy: found[policy.id] for policy in self.policies if policy.id in found}
         self.records[:] = [_record(policy, row) for policy, row in rows.items()]
         for policy, row in rows.items():
@@ -111,8 +127,6 @@ class ApprovalGate:
 
 async def _park(call: Parked, deadline: float, waiting: Callable[[str], Awaitable[None]], line: str) -> bool:
     """Whether there is news. A worker that is shutting down waits for none: the request outlives it."""
-    if not _parking.has_room_for(call.agent_id):
-        return False
     with _parking.watching(call):
         progress_due = 0.0
         while (now := time.monotonic()) < deadline and not (call.news.is_set() or is_draining()):

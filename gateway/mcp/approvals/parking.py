@@ -14,8 +14,6 @@ from gateway.mcp.tables import Approval
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
-# Each parked call keeps a connection and a place in the journal's queue.
-MAX_PARKED_PER_AGENT = 500
 _BATCH_ROWS = 500
 
 
@@ -23,40 +21,33 @@ _BATCH_ROWS = 500
 class Parked:
     """A call that waits until one of its pending requests, or the configuration, changes."""
 
-    agent_id: int
     config_version: int
     pending: list[str]
     news: asyncio.Event = field(default_factory=asyncio.Event)
-    # The call must be decided again: the configuration has changed, or a duplicate has spent the approval.
+    # The configuration has changed, so the call must be decided again.
     is_stale: bool = False
 
 
 class Parking:
     def __init__(self) -> None:
-        self._by_agent: dict[int, set[Parked]] = {}
+        self._calls: set[Parked] = set()
         self._poll: asyncio.Task[None] | None = None
-
-    def has_room_for(self, agent_id: int) -> bool:
-        return len(self._by_agent.get(agent_id, ())) < MAX_PARKED_PER_AGENT
 
     @contextmanager
     def watching(self, call: Parked) -> Iterator[None]:
-        calls = self._by_agent.setdefault(call.agent_id, set())
-        calls.add(call)
+        self._calls.add(call)
         if self._poll is None or self._poll.done():
             self._poll = asyncio.create_task(self._keep_polling())
         try:
             yield
         finally:
-            calls.remove(call)
-            if not calls:
-                del self._by_agent[call.agent_id]
+            self._calls.remove(call)
 
     async def _keep_polling(self) -> None:
-        while self._by_agent:
+        while self._calls:
             await asyncio.sleep(POLL_SECONDS)
             try:
-                await self._wake([call for calls in self._by_agent.values() for call in calls])
+                await self._wake(list(self._calls))
             except Unavailable:
                 pass
             except Exception:
@@ -67,7 +58,7 @@ class Parking:
         for call in calls:
             for id_ in call.pending:
                 state, version = found.get(id_, ("", call.config_version))
-                call.is_stale |= state == Approval.State.USED or version != call.config_version
+                call.is_stale |= version != call.config_version
                 if call.is_stale or state != Approval.State.PENDING:
                     call.news.set()
 

@@ -31,6 +31,8 @@ State = Approval.State
 # What a request may have come to besides its stored state.
 EXPIRED, VOID = "expired", "void"
 STATUSES = (*State.values, EXPIRED, VOID)
+# An approval that was handed back may stand beside a later request. The last in this order counts.
+_PRECEDENCE: list[str] = [State.USED, State.PENDING, State.APPROVED, State.DENIED]
 
 Policies = Sequence[Policy[approval.Approval]]
 
@@ -63,22 +65,38 @@ def pending(tenant: models.Tenant | int, now: datetime) -> QuerySet[Approval]:
     )
 
 
-def find_or_ask(
+def find(caller: Caller, policies: Policies, request: str) -> dict[int, Approval]:
+    """By each policy's id: the request that stands, or else one that was used lately, if any."""
+    now = database_now()
+    rows = Approval.of(caller.snapshot.keys.tenant_id).filter(
+        request=request, policy__in=[policy.id for policy in policies], expires_at__gt=now
+    )
+    found = with_status(rows.defer("sealed").select_related("decided_by"), now).exclude(Q(status=VOID))
+    return {
+        row.policy_id: row for row in sorted(found, key=lambda row: (_PRECEDENCE.index(row.state), row.id))
+    }
+
+
+def unasked(policies: Policies, found: dict[int, Approval]) -> Policies:
+    """Those that need a new request. Once one is denied, nobody else is asked."""
+    if any(row.state == State.DENIED for row in found.values()):
+        return ()
+    return [policy for policy in policies if policy.id not in found or found[policy.id].state == State.USED]
+
+
+def ask(
     caller: Caller, policies: Policies, request: str, tool: str, arguments: Json, session: str | None
 ) -> dict[int, Approval]:
-    """Each policy's request, by the policy's id. Once one is denied, nobody else is asked."""
+    """What `find` gives, once each policy has the request that it needs. Raises a Refusal."""
     tenant_id, principal = caller.snapshot.keys.tenant_id, caller.principal
-    found = _standing(tenant_id, policies, request)
-    if not _unasked(policies, found):
-        return found
     details = details_of(caller, arguments)
     with transaction.atomic():
         # Under this lock, duplicates on other workers find the request, and the bounds are exact.
         models.Agent.unscoped.select_for_update(no_key=True).get(pk=principal.agent_id)
-        found, now = _standing(tenant_id, policies, request), database_now()
-        if unasked := _unasked(policies, found):
+        found, now = find(caller, policies, request), database_now()
+        if wanting := unasked(policies, found):
             _require_room(caller, now)
-        for policy in unasked:
+        for policy in wanting:
             row = found[policy.id] = Approval(
                 id=new_id(),
                 tenant_id=tenant_id,
@@ -104,22 +122,6 @@ def forget_ended() -> None:
     old = Approval.unscoped.filter(expires_at__lt=now - ROWS_KEPT)
     while ids := list(old.values_list("id", flat=True)[:_BATCH_ROWS]):
         Approval.unscoped.filter(id__in=ids).delete()
-
-
-def _standing(tenant_id: int, policies: Policies, request: str) -> dict[int, Approval]:
-    now, order = database_now(), [State.PENDING, State.APPROVED, State.DENIED]
-    rows = Approval.of(tenant_id).filter(
-        request=request, policy__in=[policy.id for policy in policies], state__in=order, expires_at__gt=now
-    )
-    # An approval that was handed back may stand beside a later request. The last in this order counts.
-    standing = with_status(rows.defer("sealed").select_related("decided_by"), now).exclude(**{"status": VOID})  # noqa: PIE804
-    return {row.policy_id: row for row in sorted(standing, key=lambda row: order.index(State(row.state)))}
-
-
-def _unasked(policies: Policies, found: dict[int, Approval]) -> Policies:
-    if any(row.state == State.DENIED for row in found.values()):
-        return ()
-    return [policy for policy in policies if policy.id not in found]
 
 
 def _require_room(caller: Caller, now: datetime) -> None:

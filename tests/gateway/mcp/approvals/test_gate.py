@@ -75,11 +75,10 @@ def test_a_denial_gives_its_reason_stands_and_asks_nobody_else(desk):
     assert Approval.unscoped.count() == 1
 
 
-@pytest.mark.parametrize("cause", ["time", "draining", "crowd"])
+@pytest.mark.parametrize("cause", ["time", "draining"])
 def test_a_call_that_cannot_wait_is_told_to_retry_and_its_request_stays(desk, monkeypatch, cause):
     desk.set_policy(wait_seconds=0 if cause == "time" else 3600)
     monkeypatch.setattr(gates, "is_draining", lambda: cause == "draining")
-    monkeypatch.setattr(parking, "MAX_PARKED_PER_AGENT", int(cause != "crowd"))
     call = Call(desk.caller())
     assert call.refusal().code == "approval_pending"
     (record,) = call.gate.records
