@@ -9,10 +9,11 @@ from nacl import signing
 from nacl.exceptions import CryptoError
 
 from controlplane.doctor.results import Result, Status
+from controlplane.doctor.tool_backends import check_tool_backend
 from controlplane.model_listing import ListingFailed, ServerDown, list_models
 from controlplane.prices import unpriced_targets
 from gateway import outbound
-from tenants.models import SERVED_MODEL_KINDS, BackendKind, SigningKey, Tenant
+from tenants.models import SERVED_MODEL_KINDS, TOOL_KINDS, BackendKind, SigningKey, Tenant
 from tenants.snapshot import Backend, Snapshot, load_snapshot
 from tenants.vault import WrongMasterKey
 
@@ -36,7 +37,7 @@ def check_tenants() -> Iterator[Result]:
             continue
         yield Result(Status.OK, keys, "decrypt and sign")
         with ThreadPoolExecutor(PARALLEL_BACKENDS) as pool:
-            yield from pool.map(partial(_check_backend, tenant.slug), snapshot.backends.values())
+            yield from pool.map(partial(_check_backend, snapshot), snapshot.backends.values())
         yield from _check_prices(tenant.slug, snapshot)
 
 
@@ -52,8 +53,10 @@ def _signs(tenant: Tenant, purpose: str) -> bool:
     return True
 
 
-def _check_backend(slug: str, backend: Backend) -> Result:
-    subject = f"{slug} backend {backend.name}"
+def _check_backend(snapshot: Snapshot, backend: Backend) -> Result:
+    subject = f"{snapshot.keys.tenant} backend {backend.name}"
+    if backend.kind in TOOL_KINDS:
+        return check_tool_backend(subject, snapshot, backend)
     if backend.kind == BackendKind.AUTHZEN:
         return _check_decision_point(subject, backend)
     if backend.kind not in SERVED_MODEL_KINDS:

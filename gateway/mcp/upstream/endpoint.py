@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import secrets
 from collections.abc import Mapping
+from functools import cached_property
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
@@ -20,7 +21,7 @@ from tenants.snapshot import Backend
 # Common servers close an idle connection after 5 s, and a request that meets the close cannot be resent.
 KEEP_ALIVE_SECONDS = 2.0
 MAX_RETRY_AFTER_SECONDS = 3600
-_CALLERS_OWN_AUTH = ("exchange", "caller")
+CALLERS_OWN_AUTH = ("exchange", "caller")
 
 
 class Network:
@@ -61,6 +62,13 @@ class Endpoint:
         self.backend = backend
         # How its intent tokens begin, once one has been sent.
         self.token_start = b""
+
+    @cached_property
+    def _url(self) -> URL:
+        try:
+            return URL(self.backend.url)
+        except ValueError:
+            raise aiohttp.InvalidURL("") from None
 
     def is_at(self, backend: Backend) -> bool:
         own = self.backend
@@ -156,7 +164,7 @@ class Endpoint:
         try:
             return await client.request(
                 verb,
-                URL(backend.url),
+                self._url,
                 data=payload,
                 headers=headers,
                 allow_redirects=False,
@@ -180,7 +188,7 @@ class Endpoint:
         if status < 400:
             what = "answered with a redirect, which is never followed. An admin must give it its final URL"
             return self.fault(Code.UPSTREAM_REDIRECT, what, is_outage=True)
-        is_callers = backend.settings.auth.kind in _CALLERS_OWN_AUTH or (status == 403 and is_for_tool)
+        is_callers = backend.settings.auth.kind in CALLERS_OWN_AUTH or (status == 403 and is_for_tool)
         what = (
             f"refused the credential, with status {status}. Ask an admin to reconnect it or replace its key"
         )

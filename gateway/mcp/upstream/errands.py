@@ -70,7 +70,9 @@ class Link(Protocol):
 
     # Equal for two links just if the backend cannot tell them apart.
     key: str
-    offer: Offer
+
+    @property
+    def offer(self) -> Offer: ...
 
     async def send(self, view: View, errand: Errand) -> Reply:
         """Raises BackendFault. It has no deadline of its own. Cancelling it tells the backend to stop."""

@@ -37,11 +37,15 @@ class Health:
             self.fault, self._protocol = None, protocol
             self._report()
 
-    def down(self, view: View, fault: BackendFault) -> None:
+    def back_off(self, view: View, fault: BackendFault) -> None:
+        """A handshake has failed."""
+        self._failed_at, self._failed_under = time.monotonic(), view.caller.snapshot.version
+        self.down(fault)
+
+    def down(self, fault: BackendFault) -> None:
         is_news = self.fault is None or self.fault.message != fault.message
         self.fault = copy_of(fault)
-        self._failed_at, self._failed_under = time.monotonic(), view.caller.snapshot.version
-        if is_news or self._failed_at > self._recheck_at:
+        if is_news or time.monotonic() > self._recheck_at:
             self._report()
 
     def _report(self) -> None:

@@ -32,7 +32,7 @@ def with_own_progress_token(params: Json, request_id: int) -> Json:
 
 def _clients_progress_token(token: Any) -> str | int | float | None:
     try:
-        return msgspec.json.decode(str(token).partition(":")[2], type=str | int | float)  # type: ignore[no-any-return]
+        return msgspec.json.decode(str(token).partition(":")[2], type=str | int | float)
     except msgspec.DecodeError:
         return None
 
@@ -47,7 +47,7 @@ class Inbox:
         """Raises Malformed."""
         if (method := message.method) is None:
             return
-        params = redactor.params(bytes(message.params), is_error=method == "notifications/message")
+        params = redactor.read(bytes(message.params), is_error=method == "notifications/message")
         method = redactor.document({"method": method})["method"]
         if message.id is not None:
             self._start_answering(message.id, {"method": method, "params": params})
@@ -81,7 +81,11 @@ class Inbox:
         self._asking.add(request_id)
         task = self._channel.endpoint.network.background.start(self._answer(request_id, request))
         self._answering[request_id] = task
-        task.add_done_callback(lambda _: (self._answering.pop(request_id), self._asking.discard(request_id)))
+        task.add_done_callback(lambda _: self._forget(request_id))
+
+    def _forget(self, request_id: object) -> None:
+        del self._answering[request_id]
+        self._asking.discard(request_id)
 
     async def _answer(self, request_id: object, request: Json) -> None:
         answer = await self._ask(request)

@@ -1,5 +1,6 @@
 """One client's way to one backend, which outlasts the sessions and revisions behind it."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection
 from typing import TypeVar
@@ -14,6 +15,8 @@ from gateway.mcp.wire import Json, Reply
 T = TypeVar("T")
 
 _MAX_TRIES = 3
+# A request that is given up after so long, with not a byte in answer, may have met a backend that hangs.
+_SUSPICIOUS_SECONDS = 0.9
 
 
 class RenewingLink:
@@ -37,7 +40,13 @@ class RenewingLink:
         return self.peer
 
     async def send(self, view: View, errand: Errand) -> Reply:
-        reply = await self._renewing(view, lambda peer: peer.send(view, errand), errand)
+        began = time.monotonic()
+        try:
+            reply = await self._renewing(view, lambda peer: peer.send(view, errand), errand)
+        except asyncio.CancelledError:
+            if errand.status is None and time.monotonic() - began > _SUSPICIOUS_SECONDS:
+                self.opener.check(view, self.peer)
+            raise
         self.opener.health.up(self.peer.offer.version)
         return reply
 
@@ -74,5 +83,5 @@ class RenewingLink:
                 raise
             except BackendFault as fault:
                 if fault.is_outage:
-                    self.opener.health.down(view, fault)
+                    self.opener.health.down(fault)
                 raise

@@ -20,6 +20,7 @@ from gateway.mcp.wire import (
     INTERNAL_ERROR,
     LOG_LEVEL_KEY,
     LOG_LEVELS,
+    METHOD_NOT_FOUND,
     MODERN,
     NAMED_BY,
     VERSION_KEY,
@@ -31,7 +32,7 @@ from gateway.mcp.wire import (
 MAX_ROUNDS = 32
 MAX_INPUT_REQUESTS = 64
 # A round that asks nothing means that the backend is still at work.
-_IDLE_ROUND_SECONDS = 0.25
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 2.0
 
 
 def modern_params(client: Client, errand: Errand) -> Json:
@@ -66,9 +67,11 @@ class _Round(msgspec.Struct, rename="camel"):
 
 
 class ModernPeer(Peer):
+    harmless_method = "server/discover"
+
     async def send(self, view: View, errand: Errand) -> Reply:
         first, headers = modern_params(view.client, errand), modern_headers(self.channel, errand)
-        params = first
+        params, pause = first, _FIRST_PAUSE_SECONDS
         for _ in range(MAX_ROUNDS):
             trip = Trip(self.channel, view, errand)
             reply = await trip.fetch(params, headers)
@@ -78,7 +81,8 @@ class ModernPeer(Peer):
             if wanted.request_state is not None:
                 params["requestState"] = wanted.request_state
             if not wanted.input_requests:
-                await asyncio.sleep(_IDLE_ROUND_SECONDS)
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
                 continue
             answers = await _ask(errand.listener, wanted.input_requests, trip.redactor)
             if failed := next((answer for answer in answers.values() if "result" not in answer), None):
@@ -90,13 +94,16 @@ class ModernPeer(Peer):
         wanted: Json = {f"{kind}ListChanged": True for kind in LIST_KINDS if self.offers(kind, "listChanged")}
         if uris and self.offers("resources", "subscribe"):
             wanted["resourceSubscriptions"] = sorted(uris)
-        if not wanted:
-            return await super().hear(view, uris, hearer)
+        if not wanted or not await self._listen(view, wanted, hearer):
+            await super().hear(view, uris, hearer)
+
+    async def _listen(self, view: View, wanted: Json, hearer: Hearer) -> bool:
+        """Returns once the stream has ended, and False if the backend has no such streams."""
         errand = Errand("subscriptions/listen", {"notifications": wanted})
         params = modern_params(view.client, errand)
         errand.listener = _Subscription(hearer)
-        await Trip(self.channel, view, errand).fetch(params, modern_headers(self.channel, errand))
-        return None
+        reply = await Trip(self.channel, view, errand).fetch(params, modern_headers(self.channel, errand))
+        return not (reply.is_error and str(METHOD_NOT_FOUND).encode() in reply.text)
 
     def _round_in(self, reply: Reply) -> _Round | None:
         if reply.is_error or b"input_required" not in reply.text:

@@ -8,7 +8,7 @@ from gateway import threads
 from gateway.mcp.upstream import sessions
 from gateway.mcp.upstream.channel import Channel
 from gateway.mcp.upstream.endpoint import Endpoint
-from gateway.mcp.upstream.errands import BackendFault, Offer
+from gateway.mcp.upstream.errands import BackendFault, Errand, Offer
 from gateway.mcp.upstream.handshake import discover, greet
 from gateway.mcp.upstream.health import Health, copy_of
 from gateway.mcp.upstream.identity import link_key
@@ -43,6 +43,7 @@ class Opener:
         self._version = ""
         self._modern_peers = modern_peers
         self._opening: dict[str, asyncio.Task[Peer]] = {}
+        self._checking: asyncio.Task[None] | None = None
 
     async def open(self, view: View, spent: Peer | None = None) -> Peer:
         """Raises BackendFault, and soon."""
@@ -60,11 +61,26 @@ class Opener:
         hung = self.health.fault and self.health.fault.code is Code.UPSTREAM_TIMEOUT
         await asyncio.wait([task], timeout=SHORT_PATIENCE_SECONDS if hung else PATIENCE_SECONDS)
         if not task.done():
-            self.health.down(view, endpoint.silent(PATIENCE_SECONDS))
+            # It may yet succeed, but nobody else should wait for it.
+            if self._opening.get(key) is task:
+                del self._opening[key]
+            self.health.back_off(view, endpoint.silent(PATIENCE_SECONDS))
             raise endpoint.silent(PATIENCE_SECONDS)
         if isinstance(error := task.exception(), BackendFault):
             raise copy_of(error)
         return task.result()
+
+    def check(self, view: View, peer: Peer) -> None:
+        """Find out in the background whether it still answers at all."""
+        if self._checking is None or self._checking.done():
+            self._checking = self.endpoint.network.background.start(self._check(view, peer))
+
+    async def _check(self, view: View, peer: Peer) -> None:
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                await peer.send(view, Errand(peer.harmless_method, {}))
+        except TimeoutError:
+            self.health.down(self.endpoint.silent(PATIENCE_SECONDS))
 
     async def refresh(self, view: View, peer: Peer) -> None:
         """Keep a session's row from being pruned. Where no session will expire, look for a new offer."""
@@ -90,11 +106,13 @@ class Opener:
         except TimeoutError:
             raise self.endpoint.silent(PATIENCE_SECONDS) from None
         except BackendFault as fault:
-            if fault.is_outage or fault.code not in (Code.UPSTREAM_UNAUTHORIZED, Code.RATE_LIMITED):
-                self.health.down(view, fault)
+            is_callers = not fault.is_outage and fault.code in (Code.UPSTREAM_UNAUTHORIZED, Code.RATE_LIMITED)
+            if not is_callers and self._opening.get(key) is asyncio.current_task():
+                self.health.back_off(view, fault)
             raise
         finally:
-            del self._opening[key]
+            if self._opening.get(key) is asyncio.current_task():
+                del self._opening[key]
 
     async def _find(self, view: View, key: str, spent: Peer | None) -> Peer:
         stored = await threads.read(sessions.load, key)

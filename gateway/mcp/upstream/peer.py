@@ -23,6 +23,8 @@ class Hearer(Listener, Protocol):
 
 
 class Peer:
+    harmless_method = "ping"
+
     def __init__(self, key: str, channel: Channel, offer: Offer) -> None:
         self.key, self.channel, self.offer = key, channel, offer
         # Set once its session or revision no longer fits the backend.

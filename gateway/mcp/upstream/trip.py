@@ -63,7 +63,6 @@ class Trip:
         channel, errand, endpoint = self._channel, self._errand, self._channel.endpoint
         if errand.headers:
             headers = {**headers, **errand.headers}
-            endpoint.note_tokens(errand.headers)
         body = write_message(
             id=self.id, method=errand.method, params=with_own_progress_token(params, self.id)
         )
@@ -72,6 +71,7 @@ class Trip:
         try:
             if errand.method == "initialize":
                 channel.join(response.headers.get("Mcp-Session-Id", ""))
+            endpoint.note_tokens(errand.headers)
             self.redactor = channel.redactor(presented)
             if response.status >= 400:
                 return await self._failure(response, had_run)

@@ -1,12 +1,15 @@
+import json
 from ipaddress import ip_network
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 
 from controlplane import environment
 from tenants.models import SigningKey
+from tests.support.mcp_scripted import Failure, Scripted
 from tests.support.missing import skip_missing
 from tests.support.processes import eventually
 from tests.support.services import NotInstalled, Redis
@@ -15,7 +18,6 @@ CONFIG = """
 tenant: acme
 backends:
   - {{name: llm, kind: openai, url: "{url}", api_key_env: PROVIDER_KEY}}
-  - {{name: tools, kind: mcp, url: "{url}"}}
 models:
   - {{name: gpt-4o-mini, targets: [{{backend: llm}}]}}
   - {{name: "*", targets: [{{backend: llm}}]}}
@@ -42,7 +44,7 @@ def doctor(run, model_server, settings, monkeypatch):
     return doctor
 
 
-def test_a_healthy_installation_passes_and_only_model_backends_are_asked(doctor, model_server):
+def test_a_healthy_installation_passes(doctor, model_server):
     result = doctor()
     assert result.failures == []
     assert "ok   acme keys: decrypt and sign" in result.out
@@ -61,6 +63,36 @@ def test_backends_are_reached_through_the_address_guard(doctor, model_server, se
     [failure] = doctor().failures
     assert "COUNTERSIGN_PRIVATE_NETWORKS" in failure
     assert model_server.requests == []
+
+
+def test_tool_backends_are_greeted_and_asked_for_their_tools(doctor, run, closed_port):
+    def unlisted(call):
+        raise Failure(-32603, "Broken.")
+
+    with Scripted() as old, Scripted("modern") as new, Scripted("jsonrpc") as plain, Scripted() as locked:
+        new.handlers["tools/list"] = unlisted
+        locked.intercept = lambda call: web.Response(status=401, text=call.headers.get("Authorization"))
+        backends = [
+            old.config("old", api_key_env="PROVIDER_KEY"),
+            new.config("new"),
+            plain.config("plain"),
+            locked.config("locked", api_key_env="PROVIDER_KEY"),
+            locked.config("personal", auth={"kind": "caller"}),
+            {"name": "gone", "kind": "mcp", "url": f"http://127.0.0.1:{closed_port}/mcp"},
+        ]
+        assert not run("apply", "-", stdin=json.dumps({"tenant": "acme", "backends": backends})).error
+        out = doctor().out
+        assert "ok   acme backend old: speaks MCP 2025-11-25; tools listed: 1" in out
+        assert "FAIL acme backend new: It speaks MCP 2026-07-28, but answers tools/list with an error" in out
+        assert "ok   acme backend plain: answers; it lists no tools" in out
+        assert 'FAIL acme backend locked: The backend "locked" refused the credential' in out
+        assert "ok   acme backend personal: answers; each caller has its own credential" in out
+        assert (
+            'FAIL acme backend gone: The backend "gone" cannot be reached: the connection was refused' in out
+        )
+        assert old.of("DELETE")[0].headers["Authorization"] == "Bearer sk-hunter2"
+        assert not old.sessions
+        assert not plain.calls
 
 
 def test_a_model_with_no_known_price_is_a_warning(doctor, run):

@@ -1,12 +1,18 @@
 """Drives links as the rest of the gateway does."""
 
 import asyncio
+import functools
+import inspect
 import json
 from contextlib import asynccontextmanager
 
+import pytest
+
+from gateway import threads
 from gateway.identity.callers import Caller
 from gateway.mcp.credentials.supply import Credentials
-from gateway.mcp.upstream.links import LISTENING, Errand, Links
+from gateway.mcp.tables import BackendHealth
+from gateway.mcp.upstream.links import LISTENING, BackendFault, Errand, Links
 from gateway.mcp.views import Client, View
 from gateway.mcp.wire import LEGACY, MODERN
 from tenants.actions.backends import save_backend
@@ -108,3 +114,38 @@ async def until(condition):
         while not (value := condition()):  # noqa: ASYNC110
             await asyncio.sleep(0.01)
     return value
+
+
+async def fault_of(awaitable):
+    with pytest.raises(BackendFault) as raised:
+        await awaitable
+    assert "127.0.0.1" not in raised.value.message
+    return raised.value
+
+
+async def health():
+    row = await threads.read(lambda: BackendHealth.unscoped.first())
+    return row and row.problem
+
+
+async def until_health(words):
+    """Empty words mean up."""
+    async with asyncio.timeout(30):
+        while (problem := await health()) is None or (words not in problem if words else problem):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+
+def run(test):
+    """Makes an async test a plain one, whose argument `links` is a worker."""
+
+    async def with_worker(fixtures):
+        async with worker() as links:
+            await test(links=links, **fixtures)
+
+    @functools.wraps(test)
+    def plain(**fixtures):
+        asyncio.run(with_worker(fixtures))
+
+    wanted = inspect.signature(test).parameters.values()
+    plain.__signature__ = inspect.Signature([each for each in wanted if each.name != "links"])
+    return plain
