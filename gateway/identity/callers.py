@@ -68,7 +68,7 @@ async def authenticate(
         raise Refusal(
             Code.INVALID_API_KEY, "Send an agent key or a token, as Authorization: Bearer or in x-api-key."
         )
-    verifier, resource = snapshots.verifier, resource_asked(exchange.headers.get(b"host", b""))
+    verifier, resource = snapshots.verifier, resource_asked(exchange)
     if may_be_stale and (snapshot := snapshots.cached(tenant)):
         for text in presented:
             if (credential := verifier.known(snapshot, text, resource)) and not credential.backend:

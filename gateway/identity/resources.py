@@ -1,16 +1,20 @@
 """The URLs by which tokens name the gateway, and each of its MCP endpoints (RFC 8707)."""
 
 import re
-from contextvars import ContextVar
 from typing import Any
 
 from django.conf import settings
 
+from gateway.http.exchange import Exchange, Header
 from gateway.identity.jwts import Jwt
 
 MCP_PATH = re.compile(r"/t/(?P<tenant>[-\w]+)(?:/v1)?/mcp(?:/[-.\w]{1,64})?/?", re.ASCII)
 
-_mcp_path = ContextVar("mcp_path", default="")
+
+class _HeadersAtPath(list[Header]):
+    """An exchange keeps only its request's headers, so the path travels with them."""
+
+    path: str
 
 
 def origin_of(host: bytes) -> str:
@@ -21,19 +25,18 @@ def as_resource(application: Any) -> Any:
     """Wraps an MCP route, so that a token whose audience is the request's URL is good for that request."""
 
     async def serve(scope: Any, receive: Any, send: Any) -> None:
-        before = _mcp_path.set(scope["path"])
-        try:
-            await application(scope, receive, send)
-        finally:
-            _mcp_path.reset(before)
+        scope["headers"] = headers = _HeadersAtPath(scope["headers"])
+        headers.path = scope["path"]
+        await application(scope, receive, send)
 
     return serve
 
 
-def resource_asked(host: bytes) -> str:
+def resource_asked(exchange: Exchange) -> str:
     """Empty outside the MCP routes."""
-    path = _mcp_path.get()
-    return path and origin_of(host) + path.removesuffix("/")
+    if not isinstance(exchange.raw_headers, _HeadersAtPath):
+        return ""
+    return origin_of(exchange.headers.get(b"host", b"")) + exchange.raw_headers.path.removesuffix("/")
 
 
 def resource_named(jwt: Jwt, host: bytes, tenant: str) -> str:

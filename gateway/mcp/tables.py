@@ -134,7 +134,7 @@ class BackendGrant(TenantScoped):
     """The tokens that an admin's consent gave for a backend."""
 
     backend = models.OneToOneField(
-        Backend, models.PROTECT, primary_key=True, related_name="+", db_constraint=False
+        Backend, models.PROTECT, primary_key=True, related_name="grant", db_constraint=False
     )
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False)
     auth_version = models.IntegerField(help_text="The backend's at the time. Under another, this is void.")

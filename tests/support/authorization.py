@@ -50,12 +50,16 @@ class AuthorizationServer(IdentityProvider):
         super().__init__()
         self.RequestHandlerClass = _Handler
         self.token_url, self.realm = f"{self.url}/token", urlsplit(self.url).path
-        self.metadata_path = f"/.well-known/oauth-authorization-server{self.realm}"
+        self.metadata_paths = [
+            f"/.well-known/oauth-authorization-server{self.realm}",
+            f"{self.realm}/.well-known/openid-configuration",
+        ]
         self.metadata = {
             "issuer": self.url,
             "authorization_endpoint": f"{self.url}/authorize",
             "token_endpoint": self.token_url,
             "registration_endpoint": f"{self.url}/register",
+            "jwks_uri": f"{self.url}/keys",
             "response_types_supported": ["code"],
             "code_challenge_methods_supported": ["S256"],
             "authorization_response_iss_parameter_supported": True,
@@ -99,7 +103,7 @@ class AuthorizationServer(IdentityProvider):
 
     def get(self, path, query):
         self.fetched.append(path)
-        if path == self.metadata_path:
+        if path in self.metadata_paths:
             return 200, self.metadata
         if path.endswith("/keys"):
             return 200, self.jwks

@@ -30,6 +30,7 @@ def test_consent_discovers_registers_and_seals(shop, authority):
     shop.configure(kind="consent")
     with pytest.raises(NoCredential, match="an admin must connect it"):
         presented(shop)
+    del authority.metadata_paths[1]
     authority.metadata["scopes_supported"] = ["orders", "admin", "offline_access"]
     url = shop.begin()
     assert (query_of(url)["resource"], query_of(url)["scope"]) == (shop.server.url, "orders offline_access")
@@ -45,7 +46,7 @@ def test_consent_discovers_registers_and_seals(shop, authority):
 
 def test_a_given_client_comes_first_and_then_a_metadata_document(shop, authority):
     authority.metadata["client_id_metadata_document_supported"] = True
-    authority.metadata_path = f"{authority.realm}/.well-known/openid-configuration"
+    del authority.metadata_paths[0]
     shop.configure(kind="consent")
     assert query_of(shop.begin("https://gw.test"))["client_id"] == "https://gw.test/client.json"
     shop.configure(CLIENT_SECRET, kind="consent", client_id=CLIENT_ID, issuer=authority.url)
