@@ -14,12 +14,13 @@ from gateway.ledgers.accounts import Account
 from gateway.ledgers.holds import Hold
 from gateway.mcp import replies
 from gateway.mcp.credentials.intents import intent_headers
-from gateway.mcp.outlets import INPUT_SECONDS, Outlet, unanswered
+from gateway.mcp.outlets import Outlet
+from gateway.mcp.questions import Questions, overhearing
 from gateway.mcp.screens import ask_screened, notify_screened
 from gateway.mcp.state import McpState
 from gateway.mcp.upstream.links import BackendFault, Errand, Link
 from gateway.mcp.views import View
-from gateway.mcp.wire import LIST_CHANGES, Json, Reply
+from gateway.mcp.wire import LEGACY, LIST_CHANGES, Json, Reply
 from gateway.pipeline import Ending
 from gateway.policy.findings import Findings
 from gateway.policy.guardrails import guardrails_of, screen_result, storage_scanner
@@ -31,7 +32,6 @@ from tenants.snapshot import Backend
 # Larger content is read on a thread, where it holds up other calls less.
 MAX_INLINE_BYTES = 256 * 1024
 MAX_INLINE_GUARDED_BYTES = 16 * 1024
-MAX_QUESTIONS = 100
 
 
 class Requester(Protocol):
@@ -58,8 +58,8 @@ class McpAttempt:
     ) -> None:
         self._state, self._call, self._backend, self._link, self._errand = state, call, backend, link, errand
         self._findings = Findings()
-        self._inputs: list[Json] = []
-        self._asking, self._input_seconds, self._began = 0, float(INPUT_SECONDS), time.monotonic()
+        self._questions: Questions | None = None
+        self._began = time.monotonic()
 
     def intent(self, call_id: str, number: int, accounts: Sequence[Account]) -> ToolIntent:
         self._intent = self._call.intent(call_id)
@@ -77,10 +77,10 @@ class McpAttempt:
                 session=hold.placed.session_id,
             )
         self._call.leaving()
-        errand.listener, self._began = self, time.monotonic()
+        errand.listener, self._began, self._session_id = self, time.monotonic(), hold.placed.session_id
         try:
             async with asyncio.timeout(seconds) as self._deadline:
-                reply = await self._link.send(view, errand)
+                reply = await self._send()
         except TimeoutError:
             late = f'The backend "{self._backend.name}" did not answer within {seconds} s.'
             return self._failed(Refusal(Code.UPSTREAM_TIMEOUT, late))
@@ -88,6 +88,8 @@ class McpAttempt:
             return self._failed(fault)
         finally:
             errand.listener = None
+            if self._questions:
+                self._questions.deadline = None
         if is_large(view, len(reply.text)):
             value, ending = await asyncio.to_thread(self._answered, reply)
         else:
@@ -106,32 +108,18 @@ class McpAttempt:
         await notify_screened(call.outlet, call.view.caller, call.name, method, params, self._findings)
 
     async def ask(self, requests: Mapping[str, Json]) -> Mapping[str, Json]:
-        """The deadline is the backend's, so it stands still while the client is being asked."""
-        call, loop = self._call, asyncio.get_running_loop()
-        if len(self._inputs) + self._asking + len(requests) > MAX_QUESTIONS:
-            return unanswered(requests, f"A call can ask its client {MAX_QUESTIONS} questions.")
-        if not self._asking:
-            self._paused = loop.time(), (self._deadline.when() or 0) - loop.time()
-            self._move_deadline(self._paused[1] + self._input_seconds)
-        self._asking += 1
-        try:
-            async with asyncio.timeout_at(self._paused[0] + self._input_seconds):
-                answers = await ask_screened(
-                    call.outlet, call.view.caller, call.name, requests, self._findings
-                )
-        except TimeoutError:
-            answers = unanswered(requests, "The client did not answer in time.")
-        finally:
-            self._asking -= 1
-            if not self._asking:
-                self._input_seconds = max(0, self._input_seconds - (loop.time() - self._paused[0]))
-                self._move_deadline(self._paused[1])
-        self._inputs += [{"request": request, **answers[key]} for key, request in requests.items()]
-        return answers
+        call = self._call
+        self._questions = self._questions or Questions(self._session_id, self._deadline)
+        return await self._questions.put(
+            requests, partial(ask_screened, call.outlet, call.view.caller, call.name, findings=self._findings)
+        )
 
-    def _move_deadline(self, seconds: float) -> None:
-        if self._errand.listener and not self._deadline.expired():
-            self._deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+    async def _send(self) -> Reply:
+        view, link = self._call.view, self._link
+        if view.client.capabilities and view.client.is_modern and link.offer.version in LEGACY:
+            async with overhearing(link, view, self.ask):
+                return await link.send(view, self._errand)
+        return await link.send(view, self._errand)
 
     def _answered(self, reply: Reply) -> tuple[Any, Ending]:
         caller, refusal = self._call.view.caller, None
@@ -186,8 +174,10 @@ class McpAttempt:
         self, outcome: Outcome, pieces: dict[str, Piece] | None = None, refusal: Refusal | None = None
     ) -> Result:
         pieces = pieces or {}
-        if self._inputs:
-            pieces["inputs"] = redacted_piece(self._inputs, storage_scanner(self._call.view.caller))
+        if self._questions and self._questions.answered:
+            pieces["inputs"] = redacted_piece(
+                self._questions.answered, storage_scanner(self._call.view.caller)
+            )
         event = CallFinished(
             *UNLINKED,
             self._intent.event.call,

@@ -1,7 +1,6 @@
 """A request that goes to a backend through the pipeline: what tool calls and reads have in common."""
 
 from collections.abc import Hashable
-from contextlib import nullcontext, suppress
 
 from gateway import metrics, pipeline
 from gateway.identity.callers import Caller
@@ -20,9 +19,10 @@ from tenants.snapshot import Backend
 # What the gateway does not bridge, or has dealt with itself.
 _NOT_FORWARDED = ("task", "inputResponses", "requestState")
 # These are the request's own faults, or the gateway's, and not denials for a model to read.
-_TRANSPORT_CODES = frozenset(
-    (Code.INVALID_API_KEY, Code.INVALID_SESSION, Code.INVALID_REQUEST, Code.SESSION_NOT_FOUND, Code.NOT_FOUND)
-) | {Code.RETRY_MISMATCH, Code.OUTCOME_UNKNOWN, Code.OVERLOADED, Code.DRAINING}
+_TRANSPORT_CODES = (
+    *(Code.INVALID_API_KEY, Code.INVALID_SESSION, Code.INVALID_REQUEST, Code.NOT_FOUND),
+    *(Code.RETRY_MISMATCH, Code.OUTCOME_UNKNOWN, Code.OVERLOADED, Code.DRAINING),
+)
 
 
 def digest_of(post: Post, caller: Caller) -> str:
@@ -42,6 +42,7 @@ class McpCall(pipeline.Call):
         self.post, self.kind = post, post.message.method
         self._state, self._exchange = post.worker.mcp, post.exchange
         self._seat: Hashable | None = None
+        self._undelivered: Reply | None = None
         self._is_cancelled = self._outlives_client = self._is_read = False
 
     async def run(self, caller: Caller) -> None:
@@ -63,6 +64,9 @@ class McpCall(pipeline.Call):
         self._exchange.on_leave = self._on_disconnect
         try:
             await pipeline.run(post.worker, post.tenant, self._exchange, self, caller)
+            if self._undelivered:
+                with self._exchange.until_client_leaves():
+                    await self.outlet.finish(self._undelivered)
         except Refusal as refusal:
             await self._answer(refusal)
         finally:
@@ -100,10 +104,10 @@ class McpCall(pipeline.Call):
         if refusal:
             metrics.ERRORS[refusal.code].inc()
             self.post.channel.headers += ((b"x-countersign-error", refusal.code.encode()),)
-        with (
-            suppress(Refusal),
-            self._exchange.until_client_leaves() if self.outlet.is_parked else nullcontext(),
-        ):
+        if self.outlet.is_parked:
+            # Waiting for the client to come back must not keep the worker from shutting down.
+            self._undelivered = reply
+        else:
             await self.outlet.finish(reply)
 
     def _forwarded(self, **own: object) -> Json:

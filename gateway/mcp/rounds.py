@@ -24,8 +24,8 @@ from gateway.mcp.wire import Json, Reply, RequestId, RpcError
 from gateway.refusals import Code, Refusal
 
 # The worker that holds the call says so this often, or it is taken for lost.
-_PULSE_SECONDS = 2
-_SILENCE_SECONDS = 10
+_PULSE_SECONDS = 1
+_SILENCE_SECONDS = 6
 _PULSE, _MESSAGE, _END = b"p", b"m", b"e"
 
 

@@ -17,7 +17,7 @@ from gateway.mcp import wire
 from gateway.mcp.tables import McpSession
 from gateway.mcp.views import Client
 from gateway.recent import Recent
-from gateway.refusals import Code, Refusal
+from gateway.refusals import Code
 
 IDLE_LIFE = timedelta(hours=24)
 MAX_SUBSCRIPTIONS = 1000
@@ -61,8 +61,10 @@ def new_id() -> str:
     return f"mcp-{secrets.token_hex(16)}"
 
 
-def ended() -> Refusal:
-    return Refusal(Code.SESSION_NOT_FOUND, "This MCP session has ended, or never was. Initialize a new one.")
+def ended() -> wire.RpcError:
+    """No Refusal, which would be recorded, and so open a successor to the session that was closed."""
+    why = "This MCP session has ended, or never was. Initialize a new one."
+    return wire.RpcError(404, why, {"code": Code.SESSION_NOT_FOUND}, status=404)
 
 
 def create(caller: Caller, mount: str | None, client: Client) -> None:

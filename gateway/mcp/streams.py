@@ -184,7 +184,7 @@ async def _next_state(
         waiter = await asyncio.wait_for(inbox.get(), POLL_SECONDS)
     try:
         now = await state.sessions.find(watch.view.caller, watch.view.mount, session.id)
-    except Refusal:
+    except RpcError:
         return None
     if now.stream != session.stream:
         return None

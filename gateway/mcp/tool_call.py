@@ -86,7 +86,7 @@ class ToolCall(McpCall):
         return ToolIntent(event, {"arguments": self._piece}, self._sent, (), self._demand, claims)
 
     def refused(self, call_id: str, caller: Caller, refusal: Refusal) -> First:
-        if refusal.code in (Code.INVALID_SESSION, Code.INVALID_REQUEST, Code.SESSION_NOT_FOUND):
+        if refusal.code in (Code.INVALID_SESSION, Code.INVALID_REQUEST):
             return super().refused(call_id, caller, refusal)
         denial = Refusal(refusal.code, storage_scanner(caller).redact(refusal.message))
         denial.retry_after = refusal.retry_after

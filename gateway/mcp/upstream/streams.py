@@ -191,6 +191,8 @@ class _Connection:
             await self._stream.notify(method, params)
 
     async def ask(self, requests: Mapping[str, Json]) -> Mapping[str, Json]:
-        if self._stream.view.client.session and self._stream.members:
-            return await self._stream.members[-1].listener.ask(requests)
+        # In a shared session it goes to the newest running call, which is the same principal's.
+        for member in reversed(self._stream.members):
+            if member.view.client.session or getattr(member.listener, "takes_questions", False):
+                return await member.listener.ask(requests)
         return dict.fromkeys(requests, NOBODY_TO_ASK)

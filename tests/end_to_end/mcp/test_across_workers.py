@@ -214,3 +214,21 @@ def test_a_worker_that_shuts_down_ends_its_streams(cluster, scripted):
         next(stream)
         cluster.restart(0)
         assert stream.finish().result["resultType"] == "complete"
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_a_question_on_the_backends_standing_stream_reaches_the_client(new_tenant, scripted, era):
+    async def ask(call):
+        return says((await backend.listeners[0].ask("elicitation/create", **QUESTION))["result"]["action"])
+
+    backend = scripted()
+    backend.add("ask", ask)
+    client = new_tenant({"b": backend}).client("b", era, capabilities=ASKABLE)
+    if era == "modern":
+        assert text_of(repeat(client, client.call("ask")).result) == "accept"
+        return
+    with client.listen() as stream, ThreadPoolExecutor() as pool:
+        eventually(lambda: backend.listeners)
+        calling = pool.submit(client.call, "ask")
+        client.answer(next(stream), YES)
+        assert text_of(calling.result()) == "accept"

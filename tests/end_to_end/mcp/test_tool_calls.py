@@ -103,7 +103,7 @@ def test_gates_come_in_order_and_deny_with_a_result(new_tenant, scripted, era):
         ],
     )
     client = tenant.client(None, era, headers={"X-Countersign-Session": "s"})
-    narrow = tenant.add("keys", agent="bot", scopes=["tool:shop__echo"])["key"]
+    narrow = tenant.add("agent-keys", agent="bot", scopes=["tool:shop__echo"])["key"]
     client.call("shop__echo")
     replies = {
         "insufficient_scope": tenant.client(None, era, key=narrow).try_call("shop__missing"),

@@ -10,6 +10,8 @@ from aiohttp import web
 from tests.support.mcp_client import META, MODERN, McpClient, text_of
 from tests.support.mcp_scripted import Scripted
 
+CALL = b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":%b}'
+
 
 @pytest.fixture(scope="module")
 def shop():
@@ -78,12 +80,12 @@ def test_a_compressed_body_is_read(tenant):
         (b'{"jsonrpc":"2.0","id":1}', 400, -32600),
         (b'{"jsonrpc":"2.0","id":1,"method":"ping","params":[]}', 400, -32602),
         (b'{"jsonrpc":"2.0","id":1,"method":"tasks/list"}', 200, -32601),
-        (b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{}}', 200, -32602),
-        (b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"echo","arguments":[1]}}', 200, -32602),
-        (b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"echo","arguments":{"a":1e999}}}', 200, -32602),
+        (CALL % b"{}", 200, -32602),
+        (CALL % b'{"name":"echo","arguments":[1]}', 200, -32602),
+        (CALL % b'{"name":"echo","arguments":{"a":1e999}}', 200, -32602),
         (b'{"jsonrpc":"2.0","id":1,"method":"logging/setLevel","params":{"level":["x"]}}', 200, -32602),
     ],
-)  # fmt: skip
+)
 def test_a_malformed_message_is_told_why(tenant, shop, body, status, code):
     before = shop.calls.total()
     reply = tenant.client("shop").send("POST", body).finish()
