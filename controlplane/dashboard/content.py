@@ -1,8 +1,9 @@
 """Reads the content that one page shows, within a budget, however much the session holds."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from django.db.models.functions import Length
@@ -14,6 +15,20 @@ from gateway.models import Piece, Session
 
 MAX_PIECE_BYTES = 1024**2
 MAX_PAGE_BYTES = 4 * 1024**2
+
+
+class _TextBlock(msgspec.Struct, forbid_unknown_fields=True):
+    type: Literal["text"]
+    text: str
+
+
+class _TextResult(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    """A tool's result that says nothing but text."""
+
+    content: list[_TextBlock]
+    is_error: bool = False
+    result_type: str = ""
+    meta: Any = msgspec.field(default=None, name="_meta")
 
 
 @dataclass
@@ -45,6 +60,11 @@ class Content:
     def read_as_reply(self, dialect: str) -> None:
         if (document := self._document()) and dialect in DIALECTS:
             self.messages = DIALECTS[dialect].read_reply(document).messages
+
+    def read_as_result(self) -> None:
+        with suppress(ValueError, RecursionError):
+            blocks = msgspec.json.decode(self.data or b"", type=_TextResult).content
+            self.messages = [Message("result", "\n".join(block.text for block in blocks))]
 
     def _document(self) -> dict[str, Any] | None:
         try:

@@ -2,12 +2,13 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
-from itertools import groupby
 from typing import NamedTuple
 
+import msgspec
 from django import template
 from django.utils.html import escape, format_html
 from django.utils.safestring import mark_safe
@@ -16,13 +17,14 @@ from gateway.journal.leases import database_now
 from gateway.mcp.approvals.requests import pending
 from gateway.models import Session
 from gateway.receipts.events import Action, Event, Finding, Usage
+from gateway.receipts.receipt import Payload, ToolCalls
 from tenants.models import Tenant
 
 SHOWN_CHARACTERS = 1200
 SHOWN_LINES = 14
 MAX_CHARACTERS = 20_000
+MAX_MARKS = 500
 
-_BEYOND_ASCII = re.compile(r"[^\n -~]+")
 # Printable by their category, yet drawn as nothing: fillers, joiners, variation selectors and blanks.
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
@@ -105,16 +107,26 @@ def pending_approvals(tenant: Tenant) -> int:
 @register.filter
 def visible(text: str) -> str:
     """Text in which whatever is invisible, or could reorder the rest, is marked and spelled as in JSON."""
-    return mark_safe(_BEYOND_ASCII.sub(_spell_out, escape(text)))
+    hidden = {
+        character: count
+        for character, count in Counter(text).items()
+        if _BLANK.match(character) or not (character.isprintable() or character == "\n")
+    }
+    # A browser stalls on a great many elements.
+    form = "<mark>{}</mark>" if sum(hidden.values()) <= MAX_MARKS else "{}"
+    return mark_safe(
+        escape(text).translate({ord(each): form.format(json.dumps(each)[1:-1]) for each in hidden})
+    )
 
 
-def _spell_out(run: re.Match[str]) -> str:
-    parts = groupby(run[0], lambda character: character.isprintable() and not _BLANK.match(character))
-    return "".join("".join(part) if shows else _marked("".join(part)) for shows, part in parts)
-
-
-def _marked(text: str) -> str:
-    return f"<mark>{json.dumps(text)[1:-1]}</mark>"
+@register.filter
+def tool_calls(session: Session) -> ToolCalls | None:
+    """Only a receipt counts them."""
+    receipt = getattr(session, "receipt", None) if session.state == Session.State.CLOSED else None
+    try:
+        return msgspec.json.decode(receipt.payload, type=Payload).tool_calls if receipt else None
+    except msgspec.DecodeError:
+        return None
 
 
 @register.filter

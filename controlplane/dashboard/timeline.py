@@ -234,6 +234,9 @@ def _add_content(session: Session, entries: list[Entry]) -> None:
             entry.subject, entry.arguments = _named(entry.event, "subject"), _named(entry.event, "arguments")
             wanted += filter(None, (entry.subject, entry.arguments))
     fill(session, wanted)
+    for entry in entries:
+        if isinstance(entry, ToolTurn) and "result" in entry.received:
+            entry.received["result"].read_as_result()
     replies: list[Message] = []
     for turn in turns:
         dialect = turn.request.dialect if turn.request else ""

@@ -113,6 +113,7 @@ def test_rest_lists_requests_by_status(rest, desk, asked):
 @pytest.mark.parametrize("hidden", "\x7f\xa0\xad\u200b\u202e\u2028\u3164\ufe0f\ufeff\U000e0041")
 def test_an_invisible_character_is_spelled_out(hidden):
     assert visible(f"é{hidden}字") == f"é<mark>{json.dumps(hidden)[1:-1]}</mark>字"
+    assert visible(hidden * 501) == json.dumps(hidden * 501)[1:-1]
 
 
 @given(st.text())

@@ -36,8 +36,14 @@ def test_the_page_tells_what_became_of_each_call(new_tenant, scripted):
 
     page = read_as("auditor")
     for shown in (
+        "Tool calls4 1 blocked",
         *("calls itself test-client", "shop__echo Allowed", '"text": "<i>private</i>"'),
-        *("shop__echo Retry", "got the outcome of a call above", "A private sulk", "Answered with an error"),
+        *(
+            "shop__echo Retry",
+            "got the outcome of a call above",
+            "result A private sulk",
+            "Answered with an error",
+        ),
         *("Out of stock.", "shop__delete Blocked not forwarded", "It is unknown whether the tool ran"),
         *("prompts/get", '"name": "greet"', "A private greeting"),
     ):
