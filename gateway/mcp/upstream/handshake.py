@@ -97,16 +97,13 @@ async def initialize(endpoint: Endpoint, view: View) -> tuple[Channel, Offer]:
 
 def _require_service(endpoint: Endpoint, errand: Errand) -> None:
     """Such a status says nothing of the revision, whatever its body."""
-    if errand.status == 429:
-        raise endpoint.busy()
     if errand.status and errand.status > 501:
         raise endpoint.fault(Code.UPSTREAM_ERROR, f"answered with status {errand.status}", is_outage=True)
 
 
 def _read(endpoint: Endpoint, reply: Reply) -> Json:
     if len(reply.text) > MAX_OFFER_BYTES:
-        what = f"describes itself in over {MAX_OFFER_BYTES // 1024} KiB"
-        raise endpoint.fault(Code.UPSTREAM_REPLY_TOO_LARGE, what)
+        raise endpoint.invalid(f"it describes itself in over {MAX_OFFER_BYTES // 1024} KiB")
     try:
         return read_object(reply.text)
     except Malformed as error:

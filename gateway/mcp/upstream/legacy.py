@@ -36,8 +36,8 @@ class LegacyPeer(Peer):
         self._last_event_id = ""
 
     async def send(self, view: View, errand: Errand) -> Reply:
-        if view.client.log_level and not self._log_level:
-            await self._send_log_level(view, view.client.log_level)
+        if (level := view.client.log_level) and not self._logs_at(level):
+            await self._send_log_level(view, level)
         trip = Trip(self.channel, view, errand)
         try:
             return await trip.run()
@@ -106,6 +106,9 @@ class LegacyPeer(Peer):
         if self.channel.session_id and is_turned_away(self.channel, status, body):
             # A server with no route for GET says 404 too. This raises if the session has really expired.
             await Trip(self.channel, view, Errand("ping", {})).run()
+
+    def _logs_at(self, level: str) -> bool:
+        return bool(self._log_level) and LOG_LEVELS.index(self._log_level) <= LOG_LEVELS.index(level)
 
     async def _send_log_level(self, view: View, level: str) -> None:
         # Clients that share a session each want their own level, which the gateway applies.

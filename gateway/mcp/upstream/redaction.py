@@ -67,7 +67,9 @@ def _bare(text: bytes) -> bytes:
     """Without JSON's escapes, of which there may be several layers."""
     if b"\\" not in text:
         return text
-    return _ASCII_ESCAPE.sub(lambda escape: bytes([int(escape[1], 16)]), text).replace(b"\\", b"")
+    if b"\\u00" in text:
+        text = _ASCII_ESCAPE.sub(lambda escape: bytes([int(escape[1], 16)]), text)
+    return text.translate(None, b"\\")
 
 
 @lru_cache(maxsize=8192)

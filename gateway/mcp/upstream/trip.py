@@ -110,10 +110,8 @@ class Trip:
             what = "refused the session or the revision that it had accepted"
             raise endpoint.fault(Code.UPSTREAM_ERROR, what, kind=TurnedAway)
         if status == 429 and (by_id is None or by_id.is_error):
+            # Not a reply, which a retry would be given again.
             self._errand.may_have_run = had_run
-        if by_id:
-            return by_id
-        if status == 429:
             raise endpoint.busy(response.headers.get("Retry-After", ""))
         if reply:
             return reply

@@ -42,6 +42,7 @@ async def test_each_fault_is_named_and_nothing_is_sent_twice(rig, backend, links
         (answering(b"private", status=401), Code.UPSTREAM_UNAUTHORIZED, False),
         (answering(b"private", status=403), Code.UPSTREAM_UNAUTHORIZED, False),
         (answering(b"private", status=429), Code.RATE_LIMITED, False),
+        (answering(b'{"id":ID,"error":{"code":1}}', status=429), Code.RATE_LIMITED, False),
         (answering(b"private", status=500), Code.UPSTREAM_ERROR, True),
         (answering(b"private", status=400), Code.UPSTREAM_ERROR, True),
         (lambda call: call.drop() or web.Response(), Code.UPSTREAM_CUT, True),
