@@ -228,6 +228,7 @@ SPECTACULAR_SETTINGS = {
     "COMPONENT_SPLIT_REQUEST": True,
     "ENUM_NAME_OVERRIDES": {
         "Role": "tenants.roles.Role",
+        "ToolVersionStatus": "controlplane.tool_versions.Status",
         "RestKeyRole": "tenants.roles.REST_KEY_ROLES",
     },
 }

@@ -3,7 +3,18 @@ from drf_spectacular.renderers import OpenApiJsonRenderer, OpenApiJsonRenderer2,
 from drf_spectacular.views import SpectacularAPIView
 from rest_framework.routers import SimpleRouter
 
-from controlplane.api import approvals, changes, config, errors, evidence, identity, keys, ledgers, policies
+from controlplane.api import (
+    approvals,
+    changes,
+    config,
+    errors,
+    evidence,
+    identity,
+    keys,
+    ledgers,
+    policies,
+    tools,
+)
 
 router = SimpleRouter(use_regex_path=False)
 for prefix, viewset in {
@@ -20,6 +31,8 @@ for prefix, viewset in {
     "ledgers": ledgers.Ledgers,
     "alerts": ledgers.Alerts,
     "approvals": approvals.Approvals,
+    "tool-backends": tools.ToolBackends,
+    "tool-versions": tools.ToolVersions,
     "changes": changes.Changes,
     "sessions": evidence.Sessions,
     "receipts": evidence.Receipts,

@@ -1,7 +1,7 @@
 from django.urls import URLPattern, URLResolver, include, path
 from django.views.generic import RedirectView
 
-from controlplane.dashboard import approvals, consent, views
+from controlplane.dashboard import approvals, consent, tools, views
 
 session_pages = [
     path("", views.SessionDetail.as_view(), name="session"),
@@ -17,6 +17,9 @@ tenant_pages: list[URLPattern | URLResolver] = [
     path("approvals/", approvals.ApprovalList.as_view(), name="approvals"),
     path("approvals/<uuid:id>/", approvals.DecideApproval.as_view(), name="decide_approval"),
     path("backends/<str:backend>/consent/", include(consent.pages)),
+    path("tools/", tools.ToolsPage.as_view(), name="tools"),
+    path("tools/<str:backend>/", tools.ToolsPage.as_view(), name="backend_tools"),
+    path("tools/<str:backend>/accept/", tools.AcceptTools.as_view(), name="accept_tools"),
     path("receipt-keys/", views.KeysFile.as_view(), name="receipt_keys"),
 ]
 urlpatterns = [
