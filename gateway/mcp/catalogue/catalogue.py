@@ -65,8 +65,11 @@ class Catalogue:
         link = await self._links.link(view, backend)
         if not offers(backend, link, TOOLS):
             raise _no_such_tool(view, shown)
-        listing = None if afresh else self._listings.held(backend, link, TOOLS, HELD_SECONDS)
-        if listing is None or _would_refuse(backend, listing, name):
+        listing = self._listings.held(backend, link, TOOLS, HELD_SECONDS)
+        if listing is None or afresh or _would_refuse(backend, listing, name):
+            if listing:
+                # The client may have had a newer list from another worker a moment ago.
+                await self._listings.changes.check(backend.id)
             listing = await self._listings.within(view, backend, link, TOOLS, RELISTED_SECONDS)
         if listing.entries is UNLISTED:
             if backend.settings.pin_tools:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from functools import partial
+from weakref import WeakValueDictionary
 
 import msgspec
 from django.db import DatabaseError
@@ -67,6 +68,7 @@ class Listings:
         self._pages = Pages()
         self._held: Recent[_Key, _Held] = Recent()
         self._recorded: Recent[tuple[int, str], tuple[Novelties, float]] = Recent(4 * 1024**2)
+        self._recording: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
         self._flights: dict[_Key, _Flight] = {}
         self._tasks: set[asyncio.Task[Listing]] = set()
 
@@ -140,18 +142,19 @@ class Listings:
     async def _record(
         self, view: View, backend: Backend, tools: Entries, before: _Held | None, began: float
     ) -> Novelties | None:
-        replaces_another = before is not None and before.digest != tools.digest
-        known = self._recorded.get((backend.id, tools.digest))
-        if known and not replaces_another:
-            novelties, at = known
-            if at > max(began - _RECORDED_SECONDS, self.changes.changed_at(backend.id)):
-                return novelties
+        replaced_at = before.began if before and before.digest != tools.digest else None
         tenant_id = view.caller.snapshot.keys.tenant_id
+        if (novelties := self._lately_recorded(backend, tools, replaced_at)) is not None:
+            return novelties
         try:
-            novelties, revision = await asyncio.wait_for(
-                threads.run(versions.record, tenant_id, backend.id, backend.name, tools, replaces_another),
-                threads.PATIENCE_SECONDS,
-            )
+            # After a change every link brings the same list, and one record serves them all.
+            turn = self._recording.setdefault(backend.id, asyncio.Lock())
+            async with asyncio.timeout(threads.PATIENCE_SECONDS), turn:
+                if (novelties := self._lately_recorded(backend, tools, replaced_at)) is not None:
+                    return novelties
+                novelties, revision = await threads.run(
+                    versions.record, tenant_id, backend.id, backend.name, tools, replaced_at is not None
+                )
         except (Unavailable, DatabaseError, TimeoutError) as error:
             logger.error('The tools of "%s" were not recorded: %s', backend.name, type(error).__name__)
             return None
@@ -159,6 +162,12 @@ class Listings:
             self.changes.raised(backend.id, revision, began)
         self._recorded.put((backend.id, tools.digest), (novelties, time.monotonic()), 100 * len(novelties))
         return novelties
+
+    def _lately_recorded(self, backend: Backend, tools: Entries, since: float | None) -> Novelties | None:
+        if (known := self._recorded.get((backend.id, tools.digest))) is None:
+            return None
+        since = max(since or 0, time.monotonic() - _RECORDED_SECONDS, self.changes.changed_at(backend.id))
+        return known[0] if known[1] > since else None
 
 
 def too_slow(backend: Backend, kind: Kind, seconds: float) -> BackendFault:

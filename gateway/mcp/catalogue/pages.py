@@ -5,6 +5,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Sequence
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -52,6 +53,7 @@ class Pages:
     def __init__(self) -> None:
         self._pages: Recent[tuple[Kind, bytes], _Page] = Recent(2 * 1024**2)
         self._entries: Recent[str, Entries] = Recent(64 * 1024**2)
+        self._parsing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def entries(self, digest: str) -> Entries | None:
         if (entries := self._entries.get(digest)) is not None:
@@ -87,7 +89,8 @@ class Pages:
             cursors.add(cursor)
         ttl = min(page.ttl_seconds for page in pages) if link.offer.version == MODERN else 0
         digest = hashlib.sha256(kind.method.encode() + b"".join(page.digest for page in pages)).hexdigest()
-        return self.entries(digest) or await self._parse(backend, kind, digest, texts), ttl
+        async with self._parsing.setdefault(digest, asyncio.Lock()):
+            return self.entries(digest) or await self._parse(backend, kind, digest, texts), ttl
 
     def _page(self, backend: Backend, kind: Kind, reply: Reply) -> _Page:
         if reply.is_error:

@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 SCHEME = "countersign:"
 MAX_LINKS_OF_A_RESULT = 1000
 _STORED_SECONDS = 3600
+_STORING_SECONDS = 2
 
 
 def qualified(backend: Backend, uri: str) -> str:
@@ -71,11 +72,12 @@ class Resources:
         if len(granted := view.backends()) == 1:
             return granted[0], uri
         readable = _readable(view)
-        found = await self._claimants(view, readable, uri) if readable and len(uri) <= MAX_URI else set()
+        found, silent = await self._claimants(view, readable, uri)
         if not found:
+            but = f" (no list came from {', '.join(sorted(silent))})" if silent else ""
             raise RpcError(
                 INVALID_PARAMS if view.client.is_modern else RESOURCE_NOT_FOUND,
-                "No backend that you may read has named this resource. "
+                f"No backend that you may read has named this resource{but}. "
                 f"If you know its backend, ask for {SCHEME}BACKEND:URI.",
                 {"uri": uri},
             )
@@ -94,27 +96,34 @@ class Resources:
             return
         if new := [uri for uri in uris if self._is_due(backend, uri)][:MAX_LINKS_OF_A_RESULT]:
             try:
-                await threads.read(addresses.store, _key(view), backend.id, new, False)
-            except (Unavailable, DatabaseError):
+                async with asyncio.timeout(_STORING_SECONDS):
+                    await threads.run(addresses.store, _key(view), backend.id, new, False)
+            except (Unavailable, DatabaseError, TimeoutError):
                 # The result is worth more than its links, which still have their qualified form.
                 logger.warning('The links in a result of "%s" were not stored.', backend.name)
                 return
             for uri in new:
                 self._stored.put((backend.id, uri), time.monotonic(), len(uri))
 
-    async def _claimants(self, view: View, readable: dict[int, Backend], uri: str) -> set[int]:
-        key, ids = _key(view), list(readable)
+    async def _claimants(
+        self, view: View, readable: dict[int, Backend], uri: str
+    ) -> tuple[set[int], set[str]]:
+        """The ids of the backends that have it, and the names of those that could not be asked."""
+        key, ids, silent = _key(view), list(readable), set[str]()
+        if len(uri) > MAX_URI:
+            return set(), silent
         if found := await threads.read(addresses.holders, key, ids, uri):
-            return found
+            return found, silent
         # Every backend has its say before a template decides.
         for max_age in (HELD_SECONDS, RELISTED_SECONDS):
             kinds, backends = (RESOURCES, TEMPLATES), list(readable.values())
             asked = (self._gatherer.gather(view, backends, kind, max_age) for kind in kinds)
             for kind, gathered in zip(kinds, await asyncio.gather(*asked), strict=True):
                 await self._store_lists(view, kind, gathered.listings)
+                silent.update(gathered.faults)
             if found := await threads.read(addresses.claimants, key, ids, uri):
                 break
-        return found
+        return found, silent
 
     async def _store_lists(self, view: View, kind: Kind, listings: Sequence[tuple[Backend, Listing]]) -> None:
         for backend, listing in listings:
@@ -143,8 +152,8 @@ def _looks_qualified(view: View, uri: str) -> bool:
 
 
 def _links(result: Json) -> Iterator[str]:
-    """The URIs in the result of a tool, a prompt or a resource."""
-    for member in ("content", "messages", "contents"):
+    """The URIs in the result of a tool or a prompt."""
+    for member in ("content", "messages"):
         if isinstance(blocks := result.get(member), list):
             for block in blocks:
                 # A prompt's message wraps a block, and an embedded resource wraps its contents.

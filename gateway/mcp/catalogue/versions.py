@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import msgspec
 from django.db import transaction
-from django.db.models import F
 from django.utils import timezone
 
 from gateway import metrics
@@ -72,9 +71,10 @@ def record(tenant_id: int, backend_id: int, backend: str, tools: Entries, replac
 
 @transaction.atomic
 def raise_revision(tenant_id: int, backend_id: int) -> int:
-    revision = _locked(tenant_id, backend_id).revision + 1
-    ToolList.unscoped.filter(pk=backend_id).update(revision=F("revision") + 1)
-    return revision
+    state = _locked(tenant_id, backend_id)
+    state.revision += 1
+    state.save(update_fields=["revision"])
+    return state.revision
 
 
 def revisions(backend_ids: Collection[int]) -> dict[int, int]:

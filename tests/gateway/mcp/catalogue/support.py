@@ -97,8 +97,9 @@ class World:
             await catalogue.stop()
 
     def run(self, scenario):
+        # It has less time than a listing is held, so nothing passes by outwaiting one.
         async def main():
-            async with self.worker() as catalogue, asyncio.timeout(30):
+            async with self.worker() as catalogue, asyncio.timeout(25):
                 await scenario(catalogue)
 
         asyncio.run(main())
