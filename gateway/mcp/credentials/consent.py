@@ -88,8 +88,8 @@ def finish(
         row = models.Backend.active(tenant).filter(pk=backend.id, auth_version=backend.auth_version).first()
         if row is None:
             raise NoCredential(_CHANGED)
-        # Workers hold the old account's token, and only a new version makes them let go of it.
-        if grants.row_of(row).exclude(sealed=None).exists():
+        # Workers may hold the old account's token, and only a new version makes them let go of it.
+        if grants.row_of(row).exists():
             end_tokens(edit, row)
         grants.create(row, grants.Grant(pending.client, tokens), actor.name)
 

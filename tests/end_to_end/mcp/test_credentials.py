@@ -156,8 +156,9 @@ def test_two_workers_share_a_rotating_refresh_token(cluster, shop, authority):
     authority.refresh_tokens.clear()
     for client in clients[:2]:
         assert "an admin must reconnect it" in text_of(client.call("echo"))
-    newcomer = tenant.client("shop", "modern", agent="other-bot")
-    assert "an admin must reconnect it" in newcomer.request("tools/list").error["message"]
+    for backend in ("shop", None):
+        newcomer = tenant.client(backend, "modern", agent="other-bot")
+        assert "an admin must reconnect it" in newcomer.request("tools/list").error["message"]
     assert "Expired" in admin.http.get(admin.page).text
     admin.connect(authority)
     assert [client.try_call("echo").denial for client in clients[:2]] == [None, None]

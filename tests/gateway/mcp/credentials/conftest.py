@@ -39,6 +39,9 @@ class Shop:
             save_backend(
                 edit, name="shop", kind="mcp", url=url or self.server.url, api_key=key, settings=settings
             )
+        self.reload()
+
+    def reload(self):
         self.snapshot = load_snapshot(self.tenant)
         self.backend, self.caller = self.snapshot.backends["shop"], self.caller_for("")
 

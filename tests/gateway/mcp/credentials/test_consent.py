@@ -182,6 +182,7 @@ def test_an_outage_keeps_the_consent_and_a_withdrawal_asks_for_a_new_one(shop, a
             asyncio.run(after_a_refusal(shop, supply))
     assert len(authority.of("refresh_token")) == 3
     shop.finish(shop.answer())
+    shop.reload()
     assert authority.accepts(asyncio.run(supply.for_request(shop.caller, shop.backend)).headers)
 
 
