@@ -94,11 +94,6 @@ def pairs(mapping: Mapping[str, str]) -> list[tuple[str, str]]:
     return list(mapping.items())
 
 
-@register.filter
-def named_in(public_name: str, people: Mapping[str, str]) -> str:
-    return f"{people[public_name]} ({public_name})" if public_name in people else public_name
-
-
 @register.simple_tag
 def pending_approvals(tenant: Tenant) -> int:
     return pending(tenant, database_now()).count()

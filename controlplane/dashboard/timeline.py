@@ -26,7 +26,6 @@ from gateway.receipts.events import (
     ToolRepeated,
     ToolStarted,
 )
-from tenants.models import Member
 
 PAGE_EVENTS = 60
 MAX_MESSAGES_PER_TURN = 12
@@ -126,8 +125,6 @@ class Timeline:
     total: int
     # A quarantined session's events may not even parse.
     is_unreadable: bool = False
-    # Members' addresses, by what events call them.
-    people: dict[str, str] = field(default_factory=dict)
 
     @property
     def earlier(self) -> int:
@@ -152,13 +149,7 @@ def read_timeline(session: Session, start: int, *, content: bool) -> Timeline:
     entries = _arrange(before, shown)
     if content:
         _add_content(session, entries)
-    people = _people(session) if any(getattr(event, "approvals", None) for event in shown) else {}
-    return Timeline(entries, start, start + len(shown), session.event_count, people=people)
-
-
-def _people(session: Session) -> dict[str, str]:
-    members = Member.of(session.tenant_id).select_related("user")
-    return {member.as_actor().public_name: member.user.email for member in members}
+    return Timeline(entries, start, start + len(shown), session.event_count)
 
 
 def _end_between_calls(events: list[Event]) -> list[Event]:

@@ -163,9 +163,7 @@ class ModelAttempt:
     def _explain(self, error: Exception) -> tuple[Outcome, Refusal]:
         backend = f'The backend "{self._backend.name}"'
         if reason := outbound.why_unreachable(error):
-            code = (
-                Code.ADDRESS_NOT_ALLOWED if reason == outbound.ADDRESS_REFUSED else Code.UPSTREAM_UNREACHABLE
-            )
+            code = outbound.code_for(reason)
             return Outcome.NOT_SENT, Refusal(code, f"{backend} cannot be reached: {reason}.")
         if isinstance(error, TimeoutError):
             return Outcome.CUT, Refusal(Code.UPSTREAM_TIMEOUT, f"{backend} was silent for too long.")

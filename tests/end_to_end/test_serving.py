@@ -27,7 +27,7 @@ def take_the_demo(install):
     assert "stand-in, not a real model" in printed
     assert "\nVALID\n" in printed
     assert "2 allowed, and 1 blocked" in printed
-    assert re.search(r"Approved +shop__refund, by user \d+ .*by the demo itself", printed)
+    assert re.search(r"Approved +shop__refund, by \S+@\S+ .*by the demo itself", printed)
     snippet = re.search(r"from openai.*?\.content\)\n", printed, re.DOTALL)[0]
     answer = subprocess.run(
         [sys.executable, "-c", snippet], env={}, capture_output=True, text=True, check=True

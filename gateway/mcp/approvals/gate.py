@@ -23,7 +23,6 @@ from gateway.receipts.events import Action, Approved
 from gateway.refusals import Code
 from gateway.worker import is_draining
 from tenants.policies.selection import Policy
-from tenants.roles import Actor
 
 PROGRESS_SECONDS = 5
 _DRAIN_CHECK_SECONDS = 0.5
@@ -141,6 +140,5 @@ async def _park(call: Parked, deadline: float, waiting: Callable[[str], Awaitabl
 def _record(policy: Policy[Any], row: Approval) -> Approved:
     if row.decided_by is None or row.decided_at is None:
         return Approved(row.id, policy.name, row.state)
-    by = Actor(row.decided_by.email, row.tenant_id, None, user_id=row.decided_by.pk).public_name
     at = f"{row.decided_at.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
-    return Approved(row.id, policy.name, row.state, by, at, row.reason or None)
+    return Approved(row.id, policy.name, row.state, row.decided_by.email, at, row.reason or None)

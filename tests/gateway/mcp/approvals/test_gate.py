@@ -16,7 +16,6 @@ from gateway.mcp.approvals.gate import ApprovalGate
 from gateway.mcp.tables import Approval
 from gateway.policy.findings import Findings
 from gateway.refusals import Refusal
-from tenants.models import User
 from tests.support.approvals import APPROVER, REFUND, SECOND, TOOL
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -56,10 +55,9 @@ def test_a_call_waits_for_each_policy_and_records_who_when_and_why(desk):
         lambda records: desk.decide(records[1].id, by=SECOND),
     )
     asyncio.run(call.wait())
-    first, second = (f"user {User.objects.get(email=email).pk}" for email in (APPROVER, SECOND))
     assert [(each.policy, each.decision, each.by, each.reason) for each in call.gate.records] == [
-        ("refunds", "approved", first, "Checked."),
-        ("second-look", "approved", second, None),
+        ("refunds", "approved", APPROVER, "Checked."),
+        ("second-look", "approved", SECOND, None),
     ]
     assert call.gate.records[0].at.endswith("Z")
     assert '"second-look"' in call.lines[-1]
