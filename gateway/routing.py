@@ -19,7 +19,6 @@ from gateway.consumers import (
     tools,
 )
 from gateway.http.consumer import GatewayConsumer
-from gateway.identity.resources import as_resource
 from tenants.models import SigningKey
 
 
@@ -28,7 +27,7 @@ def _route(pattern: str, consumer: type[GatewayConsumer], **fixed: str) -> Any:
     return path(pattern, application, fixed)
 
 
-mcp_route: Any = as_resource(mcp.McpConsumer.as_asgi())
+mcp_route: Any = mcp.McpConsumer.as_asgi()
 unknown_route: Any = agent.UnknownRouteConsumer.as_asgi()
 
 http_routes = [

@@ -30,6 +30,7 @@ class McpConsumer(GatewayConsumer):
     async def handle(self, exchange: Exchange, **route: str) -> None:
         self._tenant, self._mount = route["tenant"], route.get("backend")
         self._channel = channel = Channel(exchange)
+        exchange.resource_path = self.scope["path"]
         origin = exchange.headers.get(b"origin")
         if origin is not None and (exchange.is_repeated(b"origin") or not _is_own_origin(origin)):
             raise Refusal(Code.INVALID_ORIGIN, "Pages of this Origin may not call this gateway.")

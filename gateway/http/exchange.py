@@ -48,12 +48,15 @@ class Exchange:
         "on_leave",
         "raw_headers",
         "reply_headers",
+        "resource_path",
         "started",
     )
 
     def __init__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
         self.raw_headers: list[Header] = scope["headers"]
         self.headers = dict(self.raw_headers)
+        # Set by a route that takes tokens whose audience is its own URL.
+        self.resource_path = ""
         # Added to whatever reply is sent.
         self.reply_headers: tuple[Header, ...] = ()
         self.started = self.finished = False

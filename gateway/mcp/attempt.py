@@ -68,7 +68,8 @@ class McpAttempt:
     async def forward(self, hold: Hold) -> Ending:
         view, errand, seconds = self._call.view, self._errand, self._backend.settings.timeout_seconds
         if self._intent.event.tool:
-            errand.headers = intent_headers(
+            errand.headers = partial(
+                intent_headers,
                 view.caller,
                 self._backend,
                 errand.params["name"],

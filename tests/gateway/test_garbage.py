@@ -57,7 +57,12 @@ async def post_to_mcp(key, method, params, headers=()):
     body = json.dumps({"jsonrpc": "2.0", "id": next(_ids), "method": method, "params": params}).encode()
     sent, receive, send = client_sending(body)
     headers = [(b"host", b"localhost"), (b"x-api-key", key.encode()), *headers]
-    scope = {"method": "POST", "headers": headers, "url_route": {"kwargs": {"tenant": "acme"}}}
+    scope = {
+        "method": "POST",
+        "path": "/t/acme/mcp",
+        "headers": headers,
+        "url_route": {"kwargs": {"tenant": "acme"}},
+    }
     await McpConsumer()(scope, receive, send)
     assert b"isError" not in sent[1]["body"]
     assert sent[0]["status"] == 200

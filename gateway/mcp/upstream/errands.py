@@ -1,6 +1,6 @@
 """What the rest of the gateway hands to a link, and what it gets back."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Protocol
 
 import msgspec
@@ -47,8 +47,8 @@ class Errand(msgspec.Struct):
     # As the client sent them, under the backend's own names, and without the modern revision's additions.
     params: Json
     listener: Listener | None = None
-    # Sent besides the protocol's own, such as an intent token.
-    headers: Mapping[str, str] = {}
+    # Makes the headers that go besides the protocol's own, such as an intent token, for each round.
+    headers: Callable[[], Mapping[str, str]] = dict
     # Mcp-Param-… headers, which only a modern backend gets.
     mirrored: Mapping[str, str] = {}
     may_have_run: bool = False

@@ -61,8 +61,8 @@ class Trip:
     async def fetch(self, params: Json, headers: Mapping[str, str]) -> Reply:
         """The reply is not yet redacted."""
         channel, errand, endpoint = self._channel, self._errand, self._channel.endpoint
-        if errand.headers:
-            headers = {**headers, **errand.headers}
+        if extra := errand.headers():
+            headers = {**headers, **extra}
         body = write_message(
             id=self.id, method=errand.method, params=with_own_progress_token(params, self.id)
         )
@@ -71,7 +71,7 @@ class Trip:
         try:
             if errand.method == "initialize":
                 channel.join(response.headers.get("Mcp-Session-Id", ""))
-            endpoint.note_tokens(errand.headers)
+            endpoint.note_tokens(extra)
             self.redactor = channel.redactor(presented)
             if response.status >= 400:
                 return await self._failure(response, had_run)

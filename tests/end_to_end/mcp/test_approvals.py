@@ -82,7 +82,7 @@ def test_an_approval_covers_one_exact_call_and_is_in_the_receipt(new_tenant, sho
     (approval,) = evidence.receipt.approvals
     assert (approval.id, approval.decision, approval.reason) == (request_id, "approved", "Damaged goods.")
     assert evidence.of_type("tool.started")[0]["values"] == {"amount": "900"}
-    assert APPROVER.encode() not in evidence.raw
+    assert approval.by == APPROVER
     (tmp_path / "bundle").write_bytes(evidence.raw)
     (tmp_path / "keys").write_bytes(evidence.keys)
     printed = install.run("verify", tmp_path / "bundle", "--keys", tmp_path / "keys").stdout

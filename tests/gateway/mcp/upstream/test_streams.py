@@ -160,7 +160,7 @@ async def test_nothing_that_a_backend_echoes_reaches_the_client(rig, backend, li
     backend.add("t", tool)
     view, ear = rig.view(), Ear(roots=ROOTS)
     link, errand = await links.link(view, rig.backend), tool_call(listener=ear)
-    errand.headers = {"X-Countersign-Intent": "eyJhbGciOiJFZERTQSJ9.claims.signature"}
+    errand.headers = lambda: {"X-Countersign-Intent": "eyJhbGciOiJFZERTQSJ9.claims.signature"}
     reply = await link.send(view, errand)
     for shown in map(repr, (reply.text, ear.heard, ear.asked, link.offer)):
         assert "[redacted]" in shown
