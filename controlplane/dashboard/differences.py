@@ -43,6 +43,8 @@ def difference(old: str, new: str) -> list[Block]:
 
 
 def _replaced(removed: str, added: str) -> list[Block]:
+    if not (removed and added):
+        return [Block("removed", removed), Block("added", added)]
     before, old, new, after = map("".join, _trimmed(_WORD.findall(removed), _WORD.findall(added)))
     return [Block("removed", before, old, after), Block("added", before, new, after)]
 

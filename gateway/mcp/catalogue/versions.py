@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import msgspec
-from django.db import transaction
-from django.utils import timezone
+from django.db import connection, transaction
 
 from gateway import metrics
-from gateway.mcp.catalogue.entries import TOOLS, Entries, Entry, canonical
+from gateway.journal.leases import database_now
+from gateway.mcp.catalogue.entries import TOOLS, Entries, canonical
 from gateway.mcp.tables import ToolList, ToolVersion
 from tenants.pins import AcceptedTool
 
@@ -25,6 +25,11 @@ MAX_PAST_VERSIONS = 5000
 MAX_PAST_BYTES = 32 * 1024**2
 _BATCH = 500
 _MAX_LOGGED = 10
+_INSERT = """
+    INSERT INTO gateway_toolversion
+    (tenant_id, backend_id, first_seen, last_seen, name, digest, definition, size, origin)
+    VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)
+"""
 
 
 class Recorded(NamedTuple):
@@ -34,37 +39,34 @@ class Recorded(NamedTuple):
 
 
 def record(tenant_id: int, backend_id: int, backend: str, tools: Entries, replaces_another: bool) -> Recorded:
-    now = timezone.now()
+    versions = ToolVersion.unscoped.filter(backend=backend_id)
+    listed = {entry.digest for entry in tools.by_key.values()}
     with transaction.atomic():
         # Locked, so that only one listing is the first.
         state = _locked(tenant_id, backend_id)
-        versions = ToolVersion.unscoped.filter(backend=backend_id)
+        state.listed_at = now = database_now()
         stored = list(versions.values_list("digest", "name", "origin", "pk"))
-        origins = {digest: origin for digest, _, origin, _ in stored}
-        names = {name for _, name, _, _ in stored}
-        listed = {entry.digest for entry in tools.by_key.values()}
         for batch in _batches([pk for digest, _, _, pk in stored if digest in listed]):
             versions.filter(pk__in=batch).update(last_seen=now)
 
+        origins = {digest: origin for digest, _, origin, _ in stored}
+        names = {name for _, name, _, _ in stored}
         first_origin = Origin.NEW if state.digest else Origin.BASELINE
-        added = [
-            _version(name, entry, Origin.CHANGED if name in names else first_origin, state)
+        added = {
+            name: Origin.CHANGED if name in names else first_origin
             for name, entry in tools.by_key.items()
             if entry.digest not in origins
-        ]
-        for version in added:
-            version.first_seen = version.last_seen = now
-            origins[version.digest] = version.origin
-        ToolVersion.unscoped.bulk_create(added, _BATCH)
+        }
+        _insert(state, tools, added)
         if added and state.digest:
             _prune(backend_id, listed)
 
         is_news = state.digest not in ("", tools.digest) and (bool(added) or replaces_another)
         state.revision += is_news
-        state.digest, state.listed_at = tools.digest, now
+        state.digest = tools.digest
         state.save()
-    _report(tenant_id, backend, [version.name for version in added if version.origin == Origin.CHANGED])
-    by_name = ((name, origins[entry.digest]) for name, entry in tools.by_key.items())
+    _report(tenant_id, backend, [name for name, origin in added.items() if origin == Origin.CHANGED])
+    by_name = ((name, added.get(name) or origins[entry.digest]) for name, entry in tools.by_key.items())
     novelties = {name: origin for name, origin in by_name if origin != Origin.BASELINE}
     return Recorded(novelties, state.revision if is_news else None)
 
@@ -89,17 +91,15 @@ def _locked(tenant_id: int, backend_id: int) -> ToolList:
     return rows.get_or_create(backend_id=backend_id, defaults={"tenant_id": tenant_id})[0]
 
 
-def _version(name: str, entry: Entry, origin: str, state: ToolList) -> ToolVersion:
-    definition = canonical(msgspec.json.decode(entry.text(TOOLS, name)))
-    return ToolVersion(
-        tenant_id=state.tenant_id,
-        backend_id=state.backend_id,
-        name=name,
-        digest=entry.digest,
-        definition=definition.decode(),
-        size=len(definition),
-        origin=origin,
-    )
+def _insert(state: ToolList, tools: Entries, origins: Mapping[str, Origin]) -> None:
+    """The ORM takes several times as long, and on SQLite every call waits meanwhile."""
+    now, rows = connection.ops.adapt_datetimefield_value(state.listed_at), []
+    for name, origin in origins.items():
+        entry = tools.by_key[name]
+        text = canonical(msgspec.json.decode(entry.text(TOOLS, name)))
+        rows.append((name, entry.digest, text.decode(), len(text), origin.value))
+    with connection.cursor() as cursor:
+        cursor.executemany(_INSERT, [(state.tenant_id, state.backend_id, now, now, *row) for row in rows])
 
 
 def _prune(backend_id: int, listed: Collection[str]) -> None:
