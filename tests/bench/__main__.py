@@ -12,21 +12,25 @@ from pathlib import Path
 import httpx
 
 from tests.bench import cores
+from tests.bench.contextforge import ContextForge
 from tests.bench.countersign import Countersign
 from tests.bench.errors import BenchError
 from tests.bench.gateway import NoGateway
 from tests.bench.isolation import confine_to_loopback
 from tests.bench.measure import measure
-from tests.bench.peers import LiteLLM, Portkey
+from tests.bench.peers import LiteLLM, Peer, Portkey
 from tests.bench.postgres import CountersignOnPostgres
-from tests.bench.processes import BENCH_DIR, ROOT, running
+from tests.bench.processes import ROOT, running
 from tests.bench.report import Report, applies, number
 from tests.bench.rows import ROWS
+from tests.support.installs import INSTALLS
 from tests.support.processes import free_port
+from tests.support.services import NotInstalled
 
-GATEWAYS = {kind.name: kind for kind in [NoGateway, Countersign, CountersignOnPostgres, Portkey, LiteLLM]}
+KINDS = [NoGateway, Countersign, CountersignOnPostgres, Portkey, LiteLLM, ContextForge]
+GATEWAYS = {kind.name: kind for kind in KINDS}
 DEFAULT_GATEWAYS = [name for name in GATEWAYS if name != CountersignOnPostgres.name]
-FAILURES = (BenchError, httpx.HTTPError, subprocess.TimeoutExpired)
+FAILURES = (BenchError, httpx.HTTPError, subprocess.SubprocessError)
 
 
 def parse_options():
@@ -34,7 +38,7 @@ def parse_options():
     add = parser.add_argument
     add("--only", nargs="+", choices=GATEWAYS, default=DEFAULT_GATEWAYS, help="default: all but postgres")
     add("--postgres", action="store_true", help="add Countersign on PostgreSQL, Redis and its worker")
-    add("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="default: all")
+    add("--rows", nargs="+", choices=[*ROWS, "chat", "mcp"], default=list(ROWS), help="default: all")
     add("--seconds", type=within(float, 0.1, 600), default=10, help="length of a run (default: 10)")
     add("--warmup", type=within(float, 0.1, 600), default=5, help="load before each run (default: 5)")
     add("--rounds", type=within(int, 1, 50), default=3, help="runs of each row (default: 3)")
@@ -56,8 +60,8 @@ def within(kind, low, high):
 @contextmanager
 def scratch_folder():
     # Not the system's temporary folder: that may be in memory, where a durable commit costs nothing.
-    BENCH_DIR.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="run-", dir=BENCH_DIR) as folder:
+    INSTALLS.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="run-", dir=INSTALLS) as folder:
         yield Path(folder)
 
 
@@ -106,12 +110,16 @@ def main():
         raise BenchError("The benchmark needs wrk on PATH. On Debian or Ubuntu: apt-get install wrk")
     if len(cores.AVAILABLE) < 2:
         raise BenchError("The benchmark needs two cores: one for the gateway and one for the load.")
-    gateways = [kind() for name, kind in GATEWAYS.items() if name in options.only]
+    rows = [row for row in ROWS.values() if {row.name, "mcp" if row.is_mcp else "chat"} & set(options.rows)]
+    chosen = [kind() for name, kind in GATEWAYS.items() if name in options.only]
+    gateways = [gateway for gateway in chosen if any(applies(gateway, row) for row in rows)]
+    if not gateways:
+        raise BenchError("None of these rows applies to these gateways.")
     versions = [gateway.install() for gateway in gateways]
-    if {Portkey.name, LiteLLM.name} & set(options.only):
+    if any(isinstance(gateway, Peer) for gateway in gateways):
         confine_to_loopback()
 
-    report = Report(gateways, [row for name, row in ROWS.items() if name in options.rows])
+    report = Report(gateways, rows)
     with cores.pinned(cores.LOAD_CORE), upstream() as upstream_url:
         for index in range(options.rounds):
             print(f"Round {index + 1} of {options.rounds}", file=sys.stderr)
@@ -130,5 +138,7 @@ if __name__ == "__main__":
         sys.exit(main())
     except FAILURES as error:
         sys.exit(f"error: {error}")
+    except NotInstalled as missing:
+        sys.exit(f"error: The benchmark needs {missing}, which is not installed.")
     except KeyboardInterrupt:
         sys.exit(130)

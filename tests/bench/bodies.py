@@ -6,22 +6,23 @@ so that not even a cache of single messages gets a hit.
 
 import json
 import random
+import secrets
 
 from tests.bench.upstream import MODEL, PACE_PHRASE
+from tests.bench.words import WORDS
 
 SEED = 1
 NONCE = "@@@@-nonce-@@@@@"
 LARGE_BYTES = 200_000
 TURNS = 20
 
-VOCABULARY = """the a of to and in that is for it with as on not this but when then after before should
-could fails returns reads writes order invoice customer refund queue worker retry timeout schema column index
-migration request handler cache config token branch commit test fixture value total currency address
-warehouse shipment report deadline because although already missing empty stale first second every"""
-WORDS = VOCABULARY.split()
 NAMES = [word for word in WORDS if len(word) > 4]
 NON_ASCII = ["café", "Zürich", "naïve", "€42", "→", "✓", "請求書", "заказ", "🚀", "“quoted”"]
 TOOLS = ["read_file", "write_file", "edit_file", "run_tests", "search", "list_orders", "shell", "fetch_page"]
+
+
+def with_nonce(body):
+    return body.replace(NONCE.encode(), secrets.token_hex(8).encode())
 
 
 def small():

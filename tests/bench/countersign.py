@@ -14,6 +14,8 @@ from tests.bench.errors import BenchError
 from tests.bench.gateway import Endpoint, Gateway
 from tests.bench.policies import POLICIES
 from tests.bench.processes import http, output_of, running
+from tests.bench.tool_server import BACKENDS
+from tests.bench.tool_work import ToolCall
 from tests.bench.upstream import MODEL
 from tests.support.processes import free_port
 
@@ -60,18 +62,21 @@ class Countersign(Gateway):
             f"{self.url}/t/{tenant}",
             {"authorization": f"Bearer {self.keys[tenant]}"},
         )
-        self.has_policies = row.with_policies
+        self.row = row
+        if row.is_mcp:
+            return Endpoint(f"{self.base_url}/mcp/{row.work.backend}", self.headers, with_sessions=True)
         return Endpoint(f"{self.base_url}/v1/chat/completions", self.headers)
 
     @contextmanager
     def configured(self, upstream_url):
         """Applies the tenants' configs, and keeps up whatever `serve` depends on."""
         backend = {"name": "local", "kind": "openai", "url": f"{upstream_url}/v1"}
+        tools = [{"name": name, "kind": "mcp", "url": f"{upstream_url}/mcp/{name}"} for name in BACKENDS]
         config = {
             "tenant": TENANT,
-            "backends": [backend | {"api_key_env": "UPSTREAM_KEY"}],
+            "backends": [backend | {"api_key_env": "UPSTREAM_KEY"}, *tools],
             "models": [{"name": MODEL, "targets": [{"backend": "local"}]}],
-            "agents": [{"name": AGENT}],
+            "agents": [{"name": AGENT, "backends": list(BACKENDS)}],
         }
         for each in (config, config | {"tenant": TENANT_WITH_POLICIES, "policies": POLICIES}):
             (self.folder / "config.yaml").write_text(json.dumps(each))
@@ -84,7 +89,10 @@ class Countersign(Gateway):
     def connect(self):
         return sqlite3.connect(f"{(self.folder / 'data/countersign.sqlite3').as_uri()}?mode=ro", uri=True)
 
-    def finish(self, run):
+    def finish(self, load, run):
+        named = [headers for headers in load.headers if "mcp-session-id" in headers]
+        for headers in named:
+            http.delete(load.url, headers=headers).raise_for_status()
         deadline = time.monotonic() + SIGNING_SECONDS
         counts = "SELECT (SELECT count(*) FROM gateway_session), (SELECT count(*) FROM gateway_receipt)"
         with closing(self.connect()) as database:
@@ -96,20 +104,31 @@ class Countersign(Gateway):
                     raise BenchError(f"{sessions - receipts} sessions unsigned after {SIGNING_SECONDS} s")
                 time.sleep(0.05)
         run.ended = time.monotonic()
-        issued, self.receipts = receipts - self.receipts, receipts
-        if issued < run.completed:
-            raise BenchError(f"{issued} receipts for {run.completed} completed calls")
+        self.issued, self.receipts = receipts - self.receipts, receipts
+        if self.issued < (len(named) or run.completed):
+            raise BenchError(f"{self.issued} receipts for {run.completed} completed calls")
 
     def audit(self, run):
-        newest = f"SELECT id FROM gateway_session ORDER BY id DESC LIMIT {run.completed}"
+        newest = f"SELECT id FROM gateway_session ORDER BY id DESC LIMIT {self.issued}"
         with closing(self.connect()) as database:
             sessions = database.execute(newest).fetchall()
-            if self.has_policies:
+            if isinstance(self.row.work, ToolCall):
+                self.audit_tool_calls(database, newest, run)
+            if self.row.with_policies:
                 self.audit_ledgers(database)
         keys = self.download("/.well-known/receipt-keys.json", "keys.json")
         for (session,) in random.sample(sessions, min(VERIFIED_BUNDLES, len(sessions))):
             bundle = self.download(f"/v1/sessions/{session}/bundle", "bundle.json")
             self.command("verify", bundle, "--keys", keys)
+
+    def audit_tool_calls(self, database, newest, run):
+        """Only a call in a legacy session has an id by which a retry is known, and so a claim."""
+        [(events, claims)] = database.execute(
+            f"SELECT (SELECT sum(event_count) FROM gateway_session WHERE id IN ({newest})),"
+            f" (SELECT count(*) FROM gateway_claim WHERE session IN ({newest}) AND outcome IS NOT NULL)"
+        ).fetchall()
+        if events < 2 * run.completed or (claims < run.completed and not self.row.work.is_modern):
+            raise BenchError(f"{events} events and {claims} claims for {run.completed} completed calls")
 
     def audit_ledgers(self, database):
         [(cost,)] = database.execute(

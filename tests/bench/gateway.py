@@ -8,11 +8,15 @@ from dataclasses import dataclass, field
 class Endpoint:
     url: str
     headers: dict = field(default_factory=dict)
+    # For MCP: what goes before the upstream's own name of a tool, and whether legacy clients open sessions.
+    prefix: str = ""
+    with_sessions: bool = False
 
 
 class Gateway:
     name: str
     title: str
+    serves_chat = serves_mcp = serves_modern_mcp = True
 
     def install(self):
         """Fetch what is missing, while the network is still there, and describe the version."""
@@ -26,7 +30,7 @@ class Gateway:
         """Where a row's calls go, given what `serving` gave."""
         return endpoint
 
-    def finish(self, run):
+    def finish(self, load, run):
         """Wait for the work that a run left behind, and move the run's end to match."""
 
     def audit(self, run):
@@ -44,4 +48,7 @@ class NoGateway(Gateway):
 
     @contextmanager
     def serving(self, upstream_url, folder):
-        yield Endpoint(f"{upstream_url}/v1/chat/completions")
+        yield upstream_url
+
+    def endpoint_for(self, row, url):
+        return Endpoint(f"{url}/mcp/{row.work.backend}" if row.is_mcp else f"{url}/v1/chat/completions")

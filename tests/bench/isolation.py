@@ -1,6 +1,6 @@
 """Confines the benchmark, and all that it starts from then on, to a network with only loopback.
 
-Portkey has no option to listen on one interface, and neither peer has any business outside.
+Portkey has no option to listen on one interface, and no peer has any business outside.
 """
 
 import ctypes

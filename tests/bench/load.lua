@@ -8,6 +8,7 @@ ffi.cdef([[
   int kill(int pid, int signal);
 ]])
 local CLOCK_MONOTONIC, SIGINT, NEVER_MS = 1, 2, 86400000
+local END_BYTES = 1000
 
 local time = ffi.new("struct timespec")
 local function now()
@@ -45,17 +46,26 @@ end
 
 function request()
   built = built + 1
-  local text = table.concat(plan.parts, string.format(plan.nonce_format, built))
+  local text = table.concat(plan.requests[built % #plan.requests + 1], string.format(plan.nonce_format, built))
   sent_at = now()
   return text
+end
+
+-- Searching all of a large reply would slow the load down, and an error shows at one end or the other.
+local function is_error(body)
+  local ends = #body > 2 * END_BYTES and body:sub(1, END_BYTES) .. body:sub(-END_BYTES) or body
+  for _, mark in ipairs({ '"isError":true', '"isError": true', '"error":' }) do
+    if ends:find(mark, 1, true) then return true end
+  end
 end
 
 function response(status, _, body)
   -- wrk's own percentiles include samples that it makes up, to correct for stalls.
   if plan.connections == 1 then latencies[#latencies + 1] = now() - sent_at end
   body = body or ""
-  local last_word = body:find(plan.last_word, 1, true)
-  if status >= 200 and status < 300 and last_word and body:find(plan.terminator, last_word, true) then
+  local last_word = body:find(plan.last_word, -END_BYTES, true) or body:find(plan.last_word, 1, true)
+  local is_whole = last_word and body:find(plan.terminator, last_word, true)
+  if status >= 200 and status < 300 and is_whole and not is_error(body) then
     completed = completed + 1
   else
     bad = bad + 1

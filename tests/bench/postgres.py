@@ -7,7 +7,7 @@ import psycopg
 from tests.bench.countersign import COMMAND, Countersign
 from tests.bench.errors import BenchError
 from tests.bench.processes import output_of, running
-from tests.support.services import NotInstalled, Postgres, Redis
+from tests.support.services import Postgres, Redis
 
 
 class CountersignOnPostgres(Countersign):
@@ -15,11 +15,8 @@ class CountersignOnPostgres(Countersign):
     title = "Countersign on PostgreSQL"
 
     def install(self):
-        try:
-            programs = Postgres().programs
-            Redis()
-        except NotInstalled as missing:
-            raise BenchError(f"--postgres needs {missing}, which is not installed.") from None
+        programs = Postgres().programs
+        Redis()
         postgres = output_of([programs / "postgres", "--version"]).split()[2]
         redis = output_of(["redis-server", "--version"]).split()[2].removeprefix("v=")
         return f"PostgreSQL {postgres} and Redis {redis}"

@@ -11,7 +11,6 @@ from tests.bench.errors import BenchError
 from tests.support.processes import stop
 
 ROOT = Path(__file__).resolve().parents[2]
-BENCH_DIR = ROOT / ".bench"
 START_SECONDS = 180
 
 # No proxy from the environment, and no idle connection for a server to close at a bad moment.

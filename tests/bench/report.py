@@ -1,5 +1,6 @@
 """Turns runs into a Markdown table and a verdict."""
 
+import itertools
 import re
 import statistics
 from collections import defaultdict
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from tests.bench.countersign import Countersign
 from tests.bench.gateway import NoGateway
-from tests.bench.peers import LiteLLM, Portkey
+from tests.bench.peers import Peer, Portkey
 from tests.bench.rows import ROWS, cpu_microseconds_per_chunk
 
 DISTURBED = 0.1
@@ -29,7 +30,7 @@ class Report:
 
     def markdown(self, versions, options):
         ours = [gateway for gateway in self.gateways if isinstance(gateway, Countersign)]
-        peers = [gateway for gateway in self.gateways if isinstance(gateway, Portkey | LiteLLM)]
+        peers = [gateway for gateway in self.gateways if isinstance(gateway, Peer)]
         pairs = [(one, peer) for one in ours for peer in peers]
         head = ["Work", "Connections", *(gateway.title for gateway in self.gateways)]
         head += [f"{one.title} ÷ {peer.title}" for one, peer in pairs]
@@ -55,19 +56,25 @@ class Report:
 
     def problems(self):
         """Why the benchmark should exit non-zero. A peer's failure matters only where it voids a target."""
+        peers = {gateway.name: gateway for gateway in self.gateways if isinstance(gateway, Peer)}
         for gateway, row in self.failures:
-            if gateway not in (Portkey.name, LiteLLM.name):
+            if gateway not in peers:
                 yield f"{gateway} failed {row}."
         for gateway, kept in self._kept():
             if kept < KEPT_UNDER_POLICIES:
                 yield f"Under policies, {gateway.title} keeps only {kept:.1%} of its rate."
-        if {Countersign.name, Portkey.name} <= {gateway.name for gateway in self.gateways}:
-            for row in filter(lambda row: row.must_match_portkey, self.rows):
-                ratio = self._ratio(Countersign, Portkey, row)
-                if ratio is None:
-                    yield f"Countersign could not be compared with Portkey on {row.name}."
-                elif ratio < 1:
-                    yield f"Countersign is below Portkey on {row.name}: {ratio:.3f} of its rate."
+        if any(gateway.name == Countersign.name for gateway in self.gateways):
+            for row, peer in itertools.product(self.rows, peers.values()):
+                target = int(row.must_match_portkey) if isinstance(peer, Portkey) else row.lead
+                if target and applies(peer, row):
+                    yield from self._shortfall(row, peer, target)
+
+    def _shortfall(self, row, peer, target):
+        ratio = self._ratio(Countersign, peer, row)
+        if ratio is None:
+            yield f"Countersign could not be compared with {peer.title} on {row.name}."
+        elif ratio < target:
+            yield f"Countersign has {ratio:.3f} times {peer.title}'s rate on {row.name}, and needs {target}."
 
     def _kept(self):
         """Each round's two runs are next to each other in time, so they are compared round by round."""
@@ -99,7 +106,11 @@ class Report:
 def applies(gateway, row):
     if row.with_policies:
         return isinstance(gateway, Countersign)
-    return not (isinstance(gateway, NoGateway) and row.figure is cpu_microseconds_per_chunk)
+    if row.is_mcp:
+        return gateway.serves_mcp and (gateway.serves_modern_mcp or not row.work.is_modern)
+    return gateway.serves_chat and not (
+        isinstance(gateway, NoGateway) and row.figure is cpu_microseconds_per_chunk
+    )
 
 
 def number(value):

@@ -1,6 +1,6 @@
-"""A stand-in chat provider that does as little as it can: `python -m tests.bench.upstream PORT`.
+"""A stand-in provider and MCP server that does as little as it can: `python -m tests.bench.upstream PORT`.
 
-`GET /calls` counts the chat calls so far, and `GET /last` returns the last one's body.
+`GET /calls` counts the chat and tool calls so far, and `GET /last` returns the last one's body.
 """
 
 import asyncio
@@ -11,16 +11,17 @@ import sys
 import httptools
 import uvloop
 
+from tests.bench import tool_server
+from tests.bench.words import LAST_WORD, REPLY_TEXT
+
 MODEL = "gpt-4o-mini"
 CHUNKS = 100
 CHUNK_GAP_SECONDS = 0.005
 # A request asks for a paced stream in its prompt, which every gateway passes on.
 PACE_PHRASE = "Answer slowly."
 
-LAST_WORD = "FINIS"
 STREAM_WORDS = [f"word{n} " for n in range(CHUNKS - 1)] + [LAST_WORD]
 STREAM_TEXT = "".join(STREAM_WORDS)
-REPLY_TEXT = "The order left the warehouse on Tuesday and should arrive within three days. " * 3 + LAST_WORD
 
 USAGE = {"prompt_tokens": 250, "completion_tokens": CHUNKS, "total_tokens": 250 + CHUNKS}
 STREAM_FLAG = re.compile(rb'"stream":\s*true')
@@ -82,6 +83,8 @@ class Provider(asyncio.Protocol):
     def on_message_complete(self):
         if self.path == b"/v1/chat/completions":
             self.answer()
+        elif self.path.startswith(b"/mcp/"):
+            self.answer_mcp()
         elif self.path == b"/calls":
             self.transport.write(_whole(b"%d" % Provider.calls))
         elif self.path == b"/last":
@@ -89,9 +92,21 @@ class Provider(asyncio.Protocol):
         else:
             self.transport.write(_whole(b"{}", b"404 Not Found"))
 
-    def answer(self):
+    def count(self):
         Provider.calls += 1
         Provider.last_parts = self.parts
+
+    def answer_mcp(self):
+        if self.parser.get_method() != b"POST":
+            self.transport.write(_whole(b"", b"405 Method Not Allowed"))
+            return
+        method, reply = tool_server.respond(self.path.removeprefix(b"/mcp/").decode(), b"".join(self.parts))
+        if method == "tools/call":
+            self.count()
+        self.transport.write(_whole(reply) if reply else _whole(b"", b"202 Accepted"))
+
+    def answer(self):
+        self.count()
         body = b"".join(self.parts) if sum(map(len, self.parts)) < MAX_SEARCHED_BYTES else b""
         if not STREAM_FLAG.search(body):
             self.transport.write(REPLY)
