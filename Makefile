@@ -4,16 +4,19 @@ BIN := .venv/bin
 # The checkout keeps its own data, apart from an installed Countersign's.
 export COUNTERSIGN_DATA_DIR ?= $(CURDIR)/.data
 
-.PHONY: run test test-slow test-packaging lint bench requirements
+.PHONY: run test test-slow test-conformance test-packaging lint bench requirements
 
 run: .venv/base.installed
 	$(BIN)/countersign serve --demo
 
 test: .venv/dev.installed
-	$(BIN)/pytest -m "not packaging and not slow"
+	$(BIN)/pytest -m "not packaging and not slow and not conformance"
 
 test-slow: .venv/dev.installed
 	$(BIN)/pytest -m slow
+
+test-conformance: .venv/dev.installed
+	$(BIN)/pytest -m conformance --capture=tee-sys tests/end_to_end/mcp/conformance
 
 test-packaging: .venv/dev.installed
 	$(BIN)/pytest -m packaging

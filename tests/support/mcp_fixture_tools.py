@@ -15,6 +15,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 DEFINITIONS, HANDLERS = {}, {}
 counts = Counter()
+FAILS_ON_PURPOSE = "This tool fails on purpose."
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 
 
@@ -243,7 +244,7 @@ async def test_tool_with_progress(context):
 @tool()
 async def test_error_handling(context):
     """Always fails."""
-    return says("This tool fails on purpose.") | {"isError": True}
+    return says(FAILS_ON_PURPOSE) | {"isError": True}
 
 
 @tool({"prompt": STRING}, ["prompt"])

@@ -24,14 +24,13 @@ import inspect
 import itertools
 import json
 import secrets
-import socket
-import threading
 from collections import Counter
 from contextlib import suppress
 
 from aiohttp import web
 
 from tests.support.mcp_client import LEGACY, META, MODERN
+from tests.support.threaded_server import ThreadedServer
 
 LISTEN_FILTERS = {
     f"notifications/{kind}/list_changed": f"{kind}ListChanged" for kind in ("tools", "prompts", "resources")
@@ -95,11 +94,10 @@ class Call:
         self.request.transport.abort()
 
 
-class Scripted:
+class Scripted(ThreadedServer):
     def __init__(self, era="legacy", version=LEGACY, port=0):
+        super().__init__(port)
         self.era, self.version = era, version
-        self.listener = socket.create_server(("127.0.0.1", port), backlog=512)
-        self.port = self.listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}/mcp"
         self.capabilities = {"tools": {"listChanged": True}}
         self.tools, self.tool_handlers, self.handlers = {}, {}, {}
@@ -109,20 +107,6 @@ class Scripted:
         self.sessions, self.questions, self.numbers = set(), {}, itertools.count(1)
         self._listening = []
         self.add("echo")
-
-    def __enter__(self):
-        self.loop, self._stopped = asyncio.new_event_loop(), asyncio.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self.stop()
-
-    def stop(self):
-        if self._thread.is_alive():
-            self.loop.call_soon_threadsafe(self._stopped.set)
-            self._thread.join()
 
     def config(self, name, **fields):
         """Its entry under a tenant's `backends`."""
@@ -159,18 +143,7 @@ class Scripted:
             elif wanted.get(LISTEN_FILTERS.get(method)) or params.get("uri") in uris:
                 await call.notify(method, **params, _meta={f"{META}subscriptionId": call.id})
 
-    def _run(self):
-        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-            runner.run(self._serve())
-
-    async def _serve(self):
-        runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.01)
-        await runner.setup()
-        await web.SockSite(runner, self.listener, backlog=512).start()
-        await self._stopped.wait()
-        await runner.cleanup()
-
-    async def _handle(self, request):
+    async def handle(self, request):
         call = Call(self, request, await request.content.read())
         self.received.append(call)
         try:
@@ -240,7 +213,7 @@ class Scripted:
             meta, wanted = {f"{META}subscriptionId": call.id}, call.params["notifications"]
             await call.notify("notifications/subscriptions/acknowledged", notifications=wanted, _meta=meta)
         self._listening.append(call)
-        await self._stopped.wait()
+        await self.stopped.wait()
         return call.stream
 
     async def _dispatch(self, call, default=None):
