@@ -67,6 +67,8 @@ class Session(TenantScoped):
     # Running totals, for lists. A receipt's totals are recomputed from the events.
     model_calls = models.IntegerField()
     refused_calls = models.IntegerField()
+    allowed_tool_calls = models.IntegerField(db_default=0)
+    blocked_tool_calls = models.IntegerField(db_default=0)
     input_tokens = models.BigIntegerField()
     cached_input_tokens = models.BigIntegerField()
     cache_write_tokens = models.BigIntegerField()

@@ -44,6 +44,8 @@ class SessionSerializer(serializers.Serializer[Session]):
     events = serializers.IntegerField(source="event_count")
     model_calls = serializers.IntegerField()
     refused_calls = serializers.IntegerField()
+    allowed_tool_calls = serializers.IntegerField()
+    blocked_tool_calls = serializers.IntegerField()
     running_calls = serializers.IntegerField()
     usage = UsageSerializer(source="*")
     uncertain = serializers.BooleanField(help_text="Some call's outcome will never be known.")

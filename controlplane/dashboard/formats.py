@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-import msgspec
 from django import template
 from django.utils.html import escape, format_html
 from django.utils.safestring import mark_safe
@@ -17,7 +16,6 @@ from gateway.journal.leases import database_now
 from gateway.mcp.approvals.requests import pending
 from gateway.models import Session
 from gateway.receipts.events import Action, Event, Finding, Usage
-from gateway.receipts.receipt import Payload, ToolCalls
 from tenants.models import Tenant
 
 SHOWN_CHARACTERS = 1200
@@ -112,16 +110,6 @@ def visible(text: str) -> str:
     return mark_safe(
         escape(text).translate({ord(each): form.format(json.dumps(each)[1:-1]) for each in hidden})
     )
-
-
-@register.filter
-def tool_calls(session: Session) -> ToolCalls | None:
-    """Only a receipt counts them."""
-    receipt = getattr(session, "receipt", None) if session.state == Session.State.CLOSED else None
-    try:
-        return msgspec.json.decode(receipt.payload, type=Payload).tool_calls if receipt else None
-    except msgspec.DecodeError:
-        return None
 
 
 @register.filter

@@ -36,7 +36,7 @@ class SessionList(TenantView):
     permission = Permission.READ_EVIDENCE
 
     def get(self, request: HttpRequest) -> HttpResponse:
-        sessions = Session.of(self.tenant).defer("histories").prefetch_related("agent", "receipt")
+        sessions = Session.of(self.tenant).defer("histories").prefetch_related("agent")
         filters = SessionFilter(request.GET, sessions)
         if not filters.is_valid():
             raise BadRequest(" ".join(f"{name}: {errors[0]}" for name, errors in filters.errors.items()))

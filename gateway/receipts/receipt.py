@@ -70,6 +70,8 @@ class Payload(msgspec.Struct, gc=False, omit_defaults=True):
 class Totals(msgspec.Struct, gc=False):
     model_calls: int = 0
     refused_calls: int = 0
+    allowed_tool_calls: int = 0
+    blocked_tool_calls: int = 0
     input_tokens: int = 0
     cached_input_tokens: int = 0
     cache_write_tokens: int = 0
@@ -94,17 +96,21 @@ class Totals(msgspec.Struct, gc=False):
                 self.cost_usd_nanos += usage.cost_usd_nanos
                 self.estimated |= usage.estimated
                 self.unpriced |= usage.unpriced
+        elif type(event) is ToolStarted:
+            self.allowed_tool_calls += event.tool is not None
+        elif isinstance(event, ToolChecked):
+            self.allowed_tool_calls += event.error is None
+            self.blocked_tool_calls += event.error is not None
 
 
 class Tally:
     """Reads a session's events in order. The signer and the verifier both get the payload from here."""
 
-    __slots__ = ("_approvals", "_instances", "_opened", "_tool_calls", "_totals", "_unfinished")
+    __slots__ = ("_approvals", "_instances", "_opened", "_totals", "_unfinished")
 
     def __init__(self, opened: SessionOpened) -> None:
         self._opened = opened
         self._totals = Totals()
-        self._tool_calls = ToolCalls(0, 0)
         self._approvals: dict[str, Approval] = {}
         self._instances: set[str] = set()
         self._unfinished: set[tuple[str, int]] = set()
@@ -117,14 +123,9 @@ class Tally:
             self._unfinished.discard((event.call, event.attempt))
         elif type(event) is ToolStarted:
             self._unfinished.add((event.call, event.attempt))
-            self._tool_calls.allowed += event.tool is not None
             self._note(event, event.approvals)
         elif type(event) is ToolDenied:
-            self._tool_calls.blocked += 1
             self._note(event, event.approvals)
-        elif type(event) is ToolChecked:
-            self._tool_calls.allowed += event.error is None
-            self._tool_calls.blocked += event.error is not None
         if (token := getattr(event, "token", None)) and token.instance:
             self._instances.add(token.instance)
 
@@ -148,7 +149,7 @@ class Tally:
             chain=Chain(closed.seq + 1, head),
             model_calls=totals.model_calls,
             refused_calls=totals.refused_calls,
-            tool_calls=self._tool_calls,
+            tool_calls=ToolCalls(totals.allowed_tool_calls, totals.blocked_tool_calls),
             usage=Usage(
                 totals.input_tokens,
                 totals.cached_input_tokens,

@@ -47,3 +47,5 @@ def test_a_stored_tool_backend_is_served_under_its_stored_budget(tmp_path):
         client = McpClient(f"{install.serve().origin}/t/acme/mcp", key, "modern")
         denials = [client.try_call(tool).denial for tool in ("shop__echo", "shop__echo")]
         assert denials == [None, "budget_exceeded"]
+        counts = "SELECT allowed_tool_calls, blocked_tool_calls FROM gateway_session WHERE name = 'closed'"
+        assert install.sql(counts) == [(1, 1)]

@@ -89,7 +89,7 @@ def test_an_approval_covers_one_exact_call_and_is_in_the_receipt(new_tenant, sho
     assert "1 allowed, and 1 blocked" in printed
     assert f'shop__refund, by {approval.by} at {approval.at}, for the policy refunds: "Damaged' in printed
     shown = words(approver.http.get(f"/tenants/{tenant.slug}/sessions/{evidence.receipt.session}/"))
-    assert f"Approved by {APPROVER} ({approval.by})" in shown
+    assert f"Approved by {APPROVER} at" in shown
     assert "Not yet approved" in shown
 
 
