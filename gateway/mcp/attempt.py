@@ -105,7 +105,7 @@ class McpAttempt:
     async def notify(self, method: str, params: Json) -> None:
         call = self._call
         if method in LIST_CHANGES:
-            self._state.catalogue.changed(call.view, self._backend)
+            await self._state.catalogue.changed(call.view, self._backend)
         await notify_screened(call.outlet, call.view.caller, call.name, method, params, self._findings)
 
     async def ask(self, requests: Mapping[str, Json]) -> Mapping[str, Json]:

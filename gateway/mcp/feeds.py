@@ -49,7 +49,7 @@ class _Feed:
             self.is_ready.set()
             return
         if method in wire.LIST_CHANGES:
-            self._state.catalogue.changed(self.view, self.backend)
+            await self._state.catalogue.changed(self.view, self.backend)
         elif method == wire.RESOURCE_UPDATED:
             if not (shown := self._subscribed(params.get("uri"))):
                 return

@@ -46,7 +46,8 @@ def modern_fields(method: str) -> dict[str, Raw]:
 def bridged(reply: Reply, method: str, *, modern: bool) -> Reply:
     """A backend's reply, of either era, for a client of this one. Its members keep their very text."""
     if reply.is_error:
-        return _bridged_error(reply, method, modern)
+        is_missing = modern and method == "resources/read"
+        return with_code(reply, wire.RESOURCE_NOT_FOUND, wire.INVALID_PARAMS) if is_missing else reply
     if modern:
         return result(_members(reply.text) | modern_fields(method))
     if b'"resultType"' not in reply.text:
@@ -79,13 +80,12 @@ def unpacked(data: bytes) -> Reply:
     return Reply(data[1:], data.startswith(b"e"))
 
 
-def _bridged_error(reply: Reply, method: str, modern: bool) -> Reply:
-    if method != "resources/read" or not modern:
-        return reply
+def with_code(reply: Reply, code: int, other: int) -> Reply:
+    """The revisions differ in the error code for a missing resource."""
     members = _members(reply.text)
-    if members.get("code") != Raw(b"%d" % wire.RESOURCE_NOT_FOUND):
+    if members.get("code") != Raw(b"%d" % code):
         return reply
-    return Reply(encode_json(members | {"code": wire.INVALID_PARAMS}), is_error=True)
+    return Reply(encode_json(members | {"code": other}), is_error=True)
 
 
 def _details(refusal: Refusal) -> Json:

@@ -126,9 +126,9 @@ class Catalogue:
         """Remember the resources that a result points to, so that they can be read."""
         await self._resources.note_links(view, backend, result)
 
-    def changed(self, view: View, backend: Backend) -> None:
-        """The backend has announced a change to one of its lists."""
-        self._listings.changes.announce(view.caller.snapshot.keys.tenant_id, backend.id)
+    async def changed(self, view: View, backend: Backend) -> None:
+        """The backend has announced a change to one of its lists. Tell the client only after this."""
+        await self._listings.changes.announce(view.caller.snapshot.keys.tenant_id, backend.id)
 
     async def stop(self) -> None:
         self._gatherer.stop()

@@ -14,6 +14,7 @@ from gateway.mcp.catalogue import versions
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
+TELLING_SECONDS = 2
 
 
 @dataclass(slots=True)
@@ -33,7 +34,7 @@ class Changes:
         # The tenant of each backend whose change the other workers have yet to hear of.
         self._untold: dict[int, int] = {}
         self._revisions = threads.SharedRead(versions.revisions)
-        self._wake = asyncio.Event()
+        self._wake, self._told = asyncio.Event(), asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
     def changed_at(self, backend_id: int) -> float:
@@ -54,12 +55,15 @@ class Changes:
         with contextlib.suppress(Unavailable):
             self._learn(await self._revisions.including([backend_id]))
 
-    def announce(self, tenant_id: int, backend_id: int) -> None:
+    async def announce(self, tenant_id: int, backend_id: int) -> None:
+        """Returns once any worker can learn of it, unless the database is slow or away."""
         if watched := self._watched.get(backend_id):
             watched.changed_at = time.monotonic()
         self._untold[backend_id] = tenant_id
         self._wake.set()
         self._run()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._told.wait(), TELLING_SECONDS)
 
     def raised(self, backend_id: int, revision: int, at: float) -> None:
         """This worker raised the revision, for a change that came before `at`."""
@@ -90,7 +94,9 @@ class Changes:
             now = time.monotonic()
             self._watched = {key: each for key, each in self._watched.items() if each.until > now}
             try:
+                told, self._told = self._told, asyncio.Event()
                 await self._tell()
+                told.set()
                 self._learn(await threads.read(versions.revisions, list(self._watched)))
             except Unavailable:
                 pass

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 import msgspec
 
+from gateway.mcp.replies import with_code
 from gateway.mcp.upstream.channel import Channel
 from gateway.mcp.upstream.errands import Errand, Listener
 from gateway.mcp.upstream.identity import capabilities_of, info_of
@@ -18,11 +19,13 @@ from gateway.mcp.wire import (
     CAPABILITIES_KEY,
     CLIENT_KEY,
     INTERNAL_ERROR,
+    INVALID_PARAMS,
     LOG_LEVEL_KEY,
     LOG_LEVELS,
     METHOD_NOT_FOUND,
     MODERN,
     NAMED_BY,
+    RESOURCE_NOT_FOUND,
     VERSION_KEY,
     Json,
     Reply,
@@ -76,6 +79,8 @@ class ModernPeer(Peer):
             trip = Trip(self.channel, view, errand)
             reply = await trip.fetch(params, headers)
             if not (wanted := self._round_in(reply)):
+                if reply.is_error and errand.method == "resources/read":
+                    reply = with_code(reply, INVALID_PARAMS, RESOURCE_NOT_FOUND)
                 return trip.redacted(reply)
             params = dict(first)
             if wanted.request_state is not None:

@@ -92,7 +92,7 @@ def test_each_list_asks_again_unless_a_modern_backend_gave_it_a_lifetime(tenant)
         old.lists["tools"] = new.lists["tools"] = [tool("y")]
         assert await names(catalogue, world.view()) == ["new__x", "old__y"]
         async with world.worker() as other:
-            other.changed(world.view(), world.snapshot.backends["new"])
+            await other.changed(world.view(), world.snapshot.backends["new"])
 
             async def has_noticed():
                 return await names(catalogue, world.view()) == ["new__y", "old__y"]

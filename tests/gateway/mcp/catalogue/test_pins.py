@@ -81,7 +81,7 @@ def test_what_one_worker_learns_reaches_the_others(tenant, by):
         link.lists["tools"] = [tool("x", "Changed.")]
         async with world.worker() as other:
             if by == "announcing":
-                other.changed(world.view(), world.snapshot.backends["a"])
+                await other.changed(world.view(), world.snapshot.backends["a"])
             else:
                 await listed(other, world.view())
 
