@@ -9,8 +9,9 @@ export COUNTERSIGN_DATA_DIR ?= $(CURDIR)/.data
 run: .venv/base.installed
 	$(BIN)/countersign serve --demo
 
+# Each file stays in one process, with its fixtures, and files start in the order that conftest.py gives.
 test: .venv/dev.installed
-	$(BIN)/pytest -m "not packaging and not slow and not conformance"
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not packaging and not slow and not conformance"
 
 test-slow: .venv/dev.installed
 	$(BIN)/pytest -m slow

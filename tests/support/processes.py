@@ -1,14 +1,32 @@
+import errno
 import os
+import secrets
 import signal
 import socket
 import subprocess
 import time
 from contextlib import suppress
 
+# Below the ports that the system hands out by itself, which it could take before a server binds them.
+PORTS = range(10_000, 32_768)
+_reservations = []
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port that no other test process takes while this one lives: the UDP port of that number says so."""
+    while True:
+        address = "127.0.0.1", secrets.choice(PORTS)
+        reservation = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            reservation.bind(address)
+            socket.create_server(address).close()
+        except OSError as error:
+            reservation.close()
+            if error.errno != errno.EADDRINUSE:
+                raise
+        else:
+            _reservations.append(reservation)
+            return address[1]
 
 
 def eventually(check, seconds=30):
