@@ -69,8 +69,8 @@ def run_suite(program, tmp_path_factory):
             results_in(exchanges),
         )
 
-    def run(url, key=None):
-        names = re.findall(r"^ +- (\S+)", conformance("list", "--server")[1].stdout, re.MULTILINE)
+    def run(url, key=None, only=()):
+        names = only or re.findall(r"^ +- (\S+)", conformance("list", "--server")[1].stdout, re.MULTILINE)
         with Relay(url, key) as relay:
             return {name: run_scenario(relay, name) for name in names}
 
@@ -97,6 +97,15 @@ def faults(outcomes, direct):
 def test_the_fixture_passes_every_scenario_by_itself(direct):
     assert faults(direct, direct) == {}
     assert len(direct) == SCENARIOS
+
+
+def test_a_pass_that_rests_on_a_denial_does_not_count(run_suite, direct, new_tenant, fixture_server):
+    """The suite takes any text for this tool's result."""
+    name, policy = "tools-call-simple-text", {"name": "none", "kind": "tools", "deny": ["*"]}
+    tenant = new_tenant({"fixture": fixture_server("legacy")}, policies=[policy])
+    outcomes = run_suite(*tenant.mcp_urls("fixture"), tenant.key(), only=[name])
+    assert outcomes[name].failures == []
+    assert "policy_denied" in faults(outcomes, direct)[name][0]
 
 
 @pytest.mark.parametrize("backend_era", ERAS)
