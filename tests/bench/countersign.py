@@ -37,7 +37,7 @@ class Countersign(Gateway):
 
     @contextmanager
     def serving(self, upstream_url, folder):
-        self.folder, self.receipts = folder, 0
+        self.folder, self.receipts, self.claims = folder, 0, 0
         self.environment = {
             "PATH": os.environ["PATH"],
             "COUNTERSIGN_DATA_DIR": str(folder / "data"),
@@ -103,7 +103,9 @@ class Countersign(Gateway):
                 if time.monotonic() > deadline:
                     raise BenchError(f"{sessions - receipts} sessions unsigned after {SIGNING_SECONDS} s")
                 time.sleep(0.05)
-        run.ended = time.monotonic()
+            run.ended = time.monotonic()
+            [(claims,)] = database.execute("SELECT count(outcome) FROM gateway_claim").fetchall()
+        self.claimed, self.claims = claims - self.claims, claims
         self.issued, self.receipts = receipts - self.receipts, receipts
         if self.issued < (len(named) or run.completed):
             raise BenchError(f"{self.issued} receipts for {run.completed} completed calls")
@@ -123,12 +125,11 @@ class Countersign(Gateway):
 
     def audit_tool_calls(self, database, newest, run):
         """Only a call in a legacy session has an id by which a retry is known, and so a claim."""
-        [(events, claims)] = database.execute(
-            f"SELECT (SELECT sum(event_count) FROM gateway_session WHERE id IN ({newest})),"
-            f" (SELECT count(*) FROM gateway_claim WHERE session IN ({newest}) AND outcome IS NOT NULL)"
+        [(events,)] = database.execute(
+            f"SELECT sum(event_count) FROM gateway_session WHERE id IN ({newest})"
         ).fetchall()
-        if events < 2 * run.completed or (claims < run.completed and not self.row.work.is_modern):
-            raise BenchError(f"{events} events and {claims} claims for {run.completed} completed calls")
+        if events < 2 * run.completed or (self.claimed < run.completed and not self.row.work.is_modern):
+            raise BenchError(f"{events} events and {self.claimed} claims for {run.completed} completed calls")
 
     def audit_ledgers(self, database):
         [(cost,)] = database.execute(

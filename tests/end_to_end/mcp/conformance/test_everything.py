@@ -32,6 +32,7 @@ def everything(program, tmp_path_factory):
         env={"HOME": str(home), "PORT": str(port)},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
     try:
