@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from channels.routing import ProtocolTypeRouter, URLRouter
+from channels.routing import ProtocolTypeRouter
 from django.core.asgi import get_asgi_application
 from django.urls import re_path
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
@@ -13,12 +13,13 @@ _pages: Any = get_asgi_application()
 
 from controlplane.serving.body_cap import capping_bodies  # noqa: E402 (these need Django set up)
 from controlplane.serving.lifespan import lifespan  # noqa: E402
+from gateway.http.router import RememberingRouter  # noqa: E402
 from gateway.routing import http_routes, unknown_route  # noqa: E402
 
 
 def _application(everything_else: Any) -> ProtocolTypeRouter:
     routes: Any = [*http_routes, re_path("", everything_else)]
-    protocols: dict[str, Any] = {"http": URLRouter(routes), "lifespan": lifespan}
+    protocols: dict[str, Any] = {"http": RememberingRouter(routes), "lifespan": lifespan}
     return ProtocolTypeRouter(protocols)
 
 

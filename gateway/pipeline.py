@@ -108,8 +108,9 @@ async def run(
     worker: Worker, tenant: str, exchange: Exchange, call: Call, caller: Caller | None = None
 ) -> None:
     """Take one call from its headers to its reply. Raises Refusal, JournalError or ClientLeft."""
-    caller = caller or await authenticate(worker.snapshots, tenant, exchange, may_be_stale=True)
-    announce_session(exchange)
+    if caller is None:
+        caller = await authenticate(worker.snapshots, tenant, exchange, may_be_stale=True)
+        announce_session(exchange)
     if worker.draining:
         raise Refusal(Code.DRAINING, "This gateway is shutting down. Try again.")
     worker.writer.reserve_place()

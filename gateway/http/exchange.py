@@ -43,18 +43,22 @@ class Exchange:
         "_sending",
         "_watcher",
         "finished",
+        "has_repeats",
         "headers",
         "on_close",
         "on_leave",
+        "on_watch",
         "raw_headers",
         "reply_headers",
         "resource_path",
         "started",
+        "watch_after",
     )
 
     def __init__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
         self.raw_headers: list[Header] = scope["headers"]
         self.headers = dict(self.raw_headers)
+        self.has_repeats = len(self.headers) != len(self.raw_headers)
         # Set by a route that takes tokens whose audience is its own URL.
         self.resource_path = ""
         # Added to whatever reply is sent.
@@ -63,6 +67,9 @@ class Exchange:
         self.on_close: Callable[[Exchange], object] | None = None
         # If set, it decides what a disconnect interrupts.
         self.on_leave: Callable[[], object] | None = None
+        self.watch_after = _WATCH_AFTER_SECONDS
+        # Called when the watch begins, for whatever else only a slow call needs.
+        self.on_watch: Callable[[], object] | None = None
         self._body_due, self._has_left = math.inf, False
         self._receive, self._send = receive, send
         self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
@@ -75,10 +82,12 @@ class Exchange:
         """Whether more can be sent, as far as is known."""
         return not (self.finished or self._has_left)
 
+    @property
+    def is_watched(self) -> bool:
+        return isinstance(self._watcher, asyncio.Task)
+
     def is_repeated(self, name: bytes) -> bool:
-        return (
-            len(self.headers) != len(self.raw_headers) and sum(key == name for key, _ in self.raw_headers) > 1
-        )
+        return self.has_repeats and sum(key == name for key, _ in self.raw_headers) > 1
 
     def authenticated(self, until: float) -> None:
         """Note that the credential is good, whatever was found of it before."""
@@ -146,7 +155,7 @@ class Exchange:
             raise self._interruption
         self._interruptible = asyncio.current_task()
         if self._watcher is None:
-            self._watcher = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._start_watching)
+            self._watcher = asyncio.get_running_loop().call_later(self.watch_after, self._start_watching)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -157,14 +166,21 @@ class Exchange:
 
     def close(self) -> None:
         # Its traceback holds the call's frames, and they hold this.
-        self._interruption = self.on_leave = None
+        self._interruption = self.on_leave = self.on_watch = None
         if self._watcher:
             self._watcher.cancel()
         if self.on_close:
             self.on_close(self)
 
+    def watch_now(self) -> None:
+        if self._watcher and not self.is_watched:
+            self._watcher.cancel()
+            self._start_watching()
+
     def _start_watching(self) -> None:
         self._watcher = asyncio.create_task(self._watch())
+        if self.on_watch:
+            self.on_watch()
 
     async def _watch(self) -> None:
         while True:

@@ -1,8 +1,10 @@
 """Who is calling, and under which session name."""
 
 import re
+from functools import lru_cache
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from gateway.http.exchange import Exchange
 from gateway.identity.credentials import Credential
@@ -18,6 +20,9 @@ from tenants.snapshot import Principal, Snapshot
 _SESSION_HEADERS = (b"x-countersign-session", b"x-pv-session")
 _SESSION_NAME = re.compile(r"[!-.0-~]{1,128}")
 
+_NO_RULES = Rules(())
+_grants = lru_cache(4096)(grants)
+
 
 class Caller(msgspec.Struct, frozen=True):
     snapshot: Snapshot
@@ -29,13 +34,14 @@ class Caller(msgspec.Struct, frozen=True):
     revocable: tuple[str, ...] = ()
     credential: Credential | None = None
     host: bytes = b""
+    # The policies that bind it. They are always looked up, and never given.
+    rules: Rules = _NO_RULES
 
     def __repr__(self) -> str:
         return f"Caller({self.principal.agent})"
 
-    @property
-    def rules(self) -> Rules:
-        return self.snapshot.policies.for_agent(self.principal.agent)
+    def __post_init__(self) -> None:
+        force_setattr(self, "rules", self.snapshot.policies.for_agent(self.principal.agent))
 
     @property
     def gateway(self) -> str:
@@ -48,7 +54,7 @@ class Caller(msgspec.Struct, frozen=True):
         return self.credential.session if self.credential else None
 
     def may(self, scope: str) -> bool:
-        return grants(self.principal.scopes, scope)
+        return _grants(self.principal.scopes, scope)
 
     def require(self, scope: str) -> None:
         if not self.may(scope):

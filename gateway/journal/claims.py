@@ -5,9 +5,8 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 import msgspec
-from nacl.bindings import crypto_aead_xchacha20poly1305_ietf_decrypt as decrypt
-from nacl.bindings import crypto_aead_xchacha20poly1305_ietf_encrypt as encrypt
-from nacl.exceptions import CryptoError
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from gateway.journal.errors import Busy, Stale
 from gateway.journal.sql import Sql
@@ -16,7 +15,7 @@ from tenants.snapshot import EvidenceKeys
 
 CLAIM_SECONDS = 24 * 3600
 # Each call has a key of its own, which seals one text.
-_NONCE = bytes(24)
+_NONCE = bytes(12)
 
 
 class Claims(msgspec.Struct, frozen=True, gc=False):
@@ -97,7 +96,7 @@ class ClaimBook:
                 raise Stale
 
     def answer(self, claims: Claims, call: str, session: str, key: bytes, outcome: bytes) -> None:
-        sealed = encrypt(outcome, None, _NONCE, key)
+        sealed = AESGCM(key).encrypt(_NONCE, outcome, None)
         for mark, seconds in claims.marks.items():
             self._changed.setdefault(
                 mark, Claim(mark, claims.request, call, session, self._now + 1 + seconds, sealed)
@@ -144,6 +143,6 @@ def retry_for(sql: Sql, keys: EvidenceKeys, first: Claim) -> Retry:
 
 def _opened(sealed: bytes, key: bytes) -> bytes | None:
     try:
-        return decrypt(sealed, None, _NONCE, key)
-    except CryptoError:
+        return AESGCM(key).decrypt(_NONCE, sealed, None)
+    except InvalidTag:
         return None

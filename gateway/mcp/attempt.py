@@ -1,11 +1,12 @@
 """The one attempt at a request to a tool backend, from its intent to what is recorded of its end."""
 
 import asyncio
-import json
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
+
+import jiter
 
 from gateway.journal.attempts import Result
 from gateway.journal.content import Piece, redacted_piece
@@ -86,7 +87,9 @@ class McpAttempt:
             late = f'The backend "{self._backend.name}" did not answer within {seconds} s.'
             return self._failed(Refusal(Code.UPSTREAM_TIMEOUT, late))
         except BackendFault as fault:
-            return self._failed(fault)
+            return self._failed(
+                fault, is_known=fault.code is Code.UPSTREAM_REPLY_TOO_LARGE and errand.may_have_run
+            )
         finally:
             errand.listener = None
             if self._questions:
@@ -124,7 +127,11 @@ class McpAttempt:
 
     def _answered(self, reply: Reply) -> tuple[Any, Ending]:
         caller, refusal = self._call.view.caller, None
-        value = json.loads(reply.text)
+        try:
+            value = jiter.from_json(reply.text, cache_mode="keys")
+        except ValueError:
+            why = f'The backend "{self._backend.name}" answered with a number that is too long to read.'
+            return {}, self._failed(Refusal(Code.UPSTREAM_INVALID_REPLY, why), is_known=True)
         pieces = {"error" if reply.is_error else "result": redacted_piece(value, storage_scanner(caller))}
         received, is_error, changes = (
             fingerprint(reply.text),
@@ -146,8 +153,7 @@ class McpAttempt:
         result.event.is_error, result.event.changes, result.received = is_error, changes, received
         return value, self._ending(result, reply, refusal, is_known=True)
 
-    def _failed(self, fault: Refusal) -> Ending:
-        is_known = fault.code is Code.UPSTREAM_REPLY_TOO_LARGE
+    def _failed(self, fault: Refusal, *, is_known: bool = False) -> Ending:
         if self._intent.event.tool:
             fate = (
                 "may have run, so check before calling it again"

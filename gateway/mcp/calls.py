@@ -16,6 +16,8 @@ from gateway.mcp.wire import NAMED_BY, Json, Reply
 from gateway.refusals import Code, Refusal
 from tenants.snapshot import Backend
 
+# Unlike a stream of tokens, a call that is left costs nothing more while nobody has noticed.
+_WATCH_AFTER_SECONDS = 0.25
 # What the gateway does not bridge, or has dealt with itself.
 _NOT_FORWARDED = ("task", "inputResponses", "requestState")
 # These are the request's own faults, or the gateway's, and not denials for a model to read.
@@ -61,7 +63,7 @@ class McpCall(pipeline.Call):
         address = client.session and cancel_address(client.session, post.message.id)
         if address:
             mailbox.listen(address, self._cancel)
-        self._exchange.on_leave = self._on_disconnect
+        self._exchange.on_leave, self._exchange.watch_after = self._on_disconnect, _WATCH_AFTER_SECONDS
         try:
             await pipeline.run(post.worker, post.tenant, self._exchange, self, caller)
             if self._undelivered:
@@ -97,7 +99,9 @@ class McpCall(pipeline.Call):
     def leaving(self) -> None:
         # In the legacy revisions a disconnect is no cancellation.
         self._outlives_client |= not self.view.client.is_modern
-        self.post.channel.keep_alive()
+        if self._exchange.is_watched:
+            self.post.channel.keep_alive()
+        self._exchange.on_watch = self.post.channel.keep_alive
 
     async def deliver(self, reply: Reply, refusal: Refusal | None) -> None:
         self._leave_seat()

@@ -19,7 +19,7 @@ from tenants import vault
 
 logger = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.1
 KEPT = timedelta(seconds=30)
 _ADDRESSES_IN_A_QUERY = 500
 

@@ -9,13 +9,14 @@ from gateway.http.exchange import Exchange
 from gateway.mcp import wire
 from gateway.mcp.views import Client
 from gateway.mcp.wire import Json, RequestId, RpcError
-from gateway.policy.json_text import encode_json
 
 MAX_ID_LENGTH = 256
-MAX_DESCRIPTION_BYTES = 16 * 1024
+MAX_NAME_LENGTH = 256
 SUPPORTED = (wire.MODERN, *wire.LEGACY)
 
-_BRIDGED = ("elicitation", "roots", "sampling")
+# A client's own mistake must not spoil a backend's handshake, so only these pass, and in a valid form.
+_BRIDGED = {"elicitation": ("form", "url"), "roots": (), "sampling": ("context", "tools")}
+_NAMELESS = {"name": "countersign", "version": "1"}
 _ENVELOPE = (wire.VERSION_KEY, wire.CAPABILITIES_KEY, wire.CLIENT_KEY, wire.LOG_LEVEL_KEY)
 _SINGLE_HEADERS = (b"mcp-protocol-version", b"mcp-session-id", b"mcp-method", b"mcp-name", b"idempotency-key")
 
@@ -43,7 +44,7 @@ def id_of(document: Json) -> RequestId | None:
 
 def read_message(document: Json, exchange: Exchange) -> Message:
     """Raises an RpcError."""
-    for name in _SINGLE_HEADERS:
+    for name in _SINGLE_HEADERS if exchange.has_repeats else ():
         if exchange.is_repeated(name):
             raise _mismatch(f"The {name.decode()} header is repeated. Send it once.")
     if document.get("jsonrpc") != "2.0":
@@ -85,14 +86,17 @@ def described_client(version: str, capabilities: Any, info: Any, log_level: Any 
         raise RpcError(wire.INVALID_PARAMS, "The client's capabilities must be an object.", status=400)
     if log_level is not None and log_level not in wire.LOG_LEVELS:
         raise unknown_level()
-    bridged = {name: capabilities[name] for name in _BRIDGED if isinstance(capabilities.get(name), dict)}
-    # Without its icons, which can be large.
-    named = (
-        {key: info[key] for key in ("name", "title", "version") if key in info} if type(info) is dict else {}
-    )
-    if len(encode_json((bridged, named))) > MAX_DESCRIPTION_BYTES:
-        raise RpcError(wire.INVALID_PARAMS, "The client's capabilities and name are over 16 KiB.", status=400)
-    return Client(version, bridged, named, log_level=log_level)
+    bridged: Json = {}
+    for name, features in _BRIDGED.items() if capabilities else ():
+        if isinstance(own := capabilities.get(name), dict):
+            bridged[name] = {feature: {} for feature in features if own.get(feature) is not None}
+            if name == "roots" and own.get("listChanged") is True:
+                bridged[name]["listChanged"] = True
+    named = dict(_NAMELESS)
+    for key in ("name", "version", "title") if isinstance(info, dict) else ():
+        if isinstance(text := info.get(key), str):
+            named[key] = text if len(text) <= MAX_NAME_LENGTH else "…"
+    return Client(version, bridged, named, None, log_level)
 
 
 def text_param(params: Json, name: str) -> str:

@@ -8,12 +8,12 @@ from gateway.mcp import messages, wire
 from gateway.mcp.channel import Channel
 from gateway.mcp.messages import Message
 from gateway.mcp.sessions import Session
-from gateway.mcp.views import Client, View
+from gateway.mcp.views import View
 from gateway.refusals import Code, Refusal
 from gateway.worker import Worker
 
 # A script that posts plain JSON-RPC, with no handshake and no version.
-_PLAIN_CLIENT = Client(wire.LEGACY[-1], {}, {})
+_PLAIN_CLIENT = messages.described_client(wire.LEGACY[-1], {}, None)
 
 
 class Post(msgspec.Struct):

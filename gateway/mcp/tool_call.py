@@ -141,6 +141,7 @@ class ToolCall(McpCall):
 
     async def _await_approval(self) -> None:
         assert self._approval
+        self._exchange.watch_now()  # it runs only while its caller waits
         await self._refuse_retry()
         with self._state.seats.waiting(self.view.caller.principal.agent_id):
             await self._approval.wait(self._request, self._session, self._waiting)

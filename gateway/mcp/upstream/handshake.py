@@ -6,7 +6,6 @@ from typing import Any
 from gateway.mcp.upstream.channel import Channel
 from gateway.mcp.upstream.endpoint import Endpoint
 from gateway.mcp.upstream.errands import BackendFault, Errand, Misfit, Offer, TurnedAway
-from gateway.mcp.upstream.identity import capabilities_of, info_of
 from gateway.mcp.upstream.messages import Malformed, read_object, write_message
 from gateway.mcp.upstream.modern import modern_headers, modern_params
 from gateway.mcp.upstream.trip import Trip
@@ -71,8 +70,8 @@ async def initialize(endpoint: Endpoint, view: View) -> tuple[Channel, Offer]:
     wanted = client.version if client.session and client.version in LEGACY else LEGACY[0]
     params = {
         "protocolVersion": wanted,
-        "capabilities": capabilities_of(client),
-        "clientInfo": info_of(client),
+        "capabilities": client.capabilities,
+        "clientInfo": client.info,
     }
     errand = Errand("initialize", params)
     try:

@@ -11,7 +11,7 @@ from gateway.mcp.upstream.channel import Channel
 from gateway.mcp.upstream.endpoint import Endpoint, Network
 from gateway.mcp.upstream.errands import LISTENING, POLLING, BackendFault, Errand, Link, Listener, Offer
 from gateway.mcp.upstream.health import Health
-from gateway.mcp.upstream.identity import capabilities_of, link_key
+from gateway.mcp.upstream.identity import link_key
 from gateway.mcp.upstream.link import RenewingLink
 from gateway.mcp.upstream.opening import Opener, size_of
 from gateway.mcp.upstream.peer import Peer
@@ -82,5 +82,5 @@ class Links:
 def _slot(view: View, backend: Backend) -> _Slot:
     """Cheaper to make than a link's key."""
     client, principal = view.client, view.caller.principal
-    own = client.session or msgspec.json.encode(client.capabilities and capabilities_of(client))
+    own = client.session or msgspec.json.encode(client.capabilities)
     return backend.id, principal.agent_id, principal.subject_key, own

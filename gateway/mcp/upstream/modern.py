@@ -8,7 +8,6 @@ import msgspec
 from gateway.mcp.replies import with_code
 from gateway.mcp.upstream.channel import Channel
 from gateway.mcp.upstream.errands import Errand, Listener
-from gateway.mcp.upstream.identity import capabilities_of, info_of
 from gateway.mcp.upstream.inbox import NOBODY_TO_ASK
 from gateway.mcp.upstream.messages import Malformed, error_reply, read_object
 from gateway.mcp.upstream.peer import LIST_KINDS, Hearer, Peer
@@ -43,8 +42,8 @@ def modern_params(client: Client, errand: Errand) -> Json:
     meta = {**own} if isinstance(own, dict) else {}
     meta[VERSION_KEY], meta[CAPABILITIES_KEY], meta[CLIENT_KEY] = (
         MODERN,
-        capabilities_of(client),
-        info_of(client),
+        client.capabilities,
+        client.info,
     )
     # A legacy server logs until it is told not to, and a modern one only when it is asked.
     if errand.listener and (level := client.log_level or (None if client.is_modern else LOG_LEVELS[0])):
