@@ -79,7 +79,9 @@ else:
             "cached_statements": 512,
             "init_command": "PRAGMA page_size=8192; PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;"
             # Otherwise each many-row statement writes its undo log to a temporary file.
-            " PRAGMA temp_store=MEMORY",
+            " PRAGMA temp_store=MEMORY;"
+            # Each busy session rewrites the same few pages: cache them, and copy them out less often.
+            " PRAGMA cache_size=-16000; PRAGMA wal_autocheckpoint=8000",
         },
     }
 DATABASES = {"default": _database}
