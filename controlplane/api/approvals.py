@@ -35,8 +35,8 @@ class ApprovalSerializer(serializers.Serializer[Approval]):
         may_read = self.context["view"].actor.may(Permission.READ_CONTENT, row.tenant_id)
         if not (details := may_read and open_details(row)):
             return None
-        arguments = decode(details.arguments)
-        return {"subject": details.subject, "arguments": arguments, "redacted": details.is_redacted}
+        shown = details.arguments
+        return {"subject": details.subject, "arguments": decode(shown.text), "redacted": shown.is_redacted}
 
 
 class ApprovalFilter(FilterSet):  # type: ignore[misc]

@@ -14,7 +14,8 @@ from controlplane.dashboard.base import TenantView
 from controlplane.dashboard.paging import read_page
 from gateway.journal.leases import database_now
 from gateway.mcp.approvals.deciding import MAX_REASON, NotPending, decide, spec_of, why_not
-from gateway.mcp.approvals.details import Details, open_details
+from gateway.mcp.approvals.details import Details, Shown, open_details
+from gateway.mcp.approvals.requesters import is_requester
 from gateway.mcp.approvals.requests import pending, with_status
 from gateway.mcp.tables import Approval
 from tenants.models import Member
@@ -35,6 +36,11 @@ class Card:
     objection: str | None
     # The members who can.
     deciders: list[str]
+
+    @property
+    def arguments(self) -> Shown | None:
+        to_decide = self.details.to_decide if self.details and not self.objection else None
+        return to_decide or (self.details.arguments if self.details else None)
 
 
 class ApprovalList(TenantView):
@@ -65,8 +71,8 @@ class ApprovalList(TenantView):
         return Card(
             row,
             details if email in named or self.may(Permission.READ_CONTENT) else None,
-            why_not(email, spec, details, is_member=email in self._members),
-            [each for each in named if each not in details.requesters],
+            why_not(email, row, details, is_member=email in self._members),
+            [each for each in named if not is_requester(each, details.requesters, self.tenant)],
         )
 
 
@@ -97,4 +103,4 @@ class DecideApproval(TenantView):
 
 
 def _with_names(rows: QuerySet[Approval]) -> QuerySet[Approval]:
-    return rows.select_related("agent", "policy", "decided_by")
+    return rows.select_related("tenant", "agent", "policy", "decided_by")

@@ -107,7 +107,7 @@ def _credential(snapshot: Snapshot, issuer: Issuer, jwt: Jwt) -> Credential:
         # An actor with an email address is a person too.
         actors = tuple(
             subject_key(keys.journal_key, name) if "@" in name and name != stated else for_events(name)
-            for name in _actors(jwt)
+            for name in stated_actors(jwt)
         )
     with _needs("its team_claim is not one name of letters, digits, hyphens, dots and underscores"):
         if team := _text(jwt.claim(settings.team_claim)):
@@ -177,7 +177,7 @@ def _scopes(issuer: Issuer, jwt: Jwt) -> frozenset[str]:
     return common_scopes(issuer.settings.scopes, set(filter(is_scope, wanted)))
 
 
-def _actors(jwt: Jwt) -> list[str]:
+def stated_actors(jwt: Jwt) -> list[str]:
     actors: list[str] = []
     act = jwt.claims.get("act")
     while act is not None:

@@ -1,6 +1,7 @@
 """Which approval policies want a decision on a call. No I/O."""
 
 import operator
+import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -12,6 +13,8 @@ from tenants.policies.approval import Approval, Condition
 from tenants.policies.selection import Policy, Rules
 
 _COMPARISONS = {"above": operator.gt, "at_least": operator.ge, "below": operator.lt, "at_most": operator.le}
+# Flags and whole numbers. A tool may take "yes" for true, or "07" for 7.
+_PLAIN_FORMS = (re.compile("true|false", re.IGNORECASE), re.compile("0|-?[1-9][0-9]*"))
 
 # Whether a condition holds for some arguments, or None if that cannot be told. It notes what it read.
 _Test = Callable[[Any, dict[str, str]], bool | None]
@@ -48,7 +51,8 @@ def _test_of(condition: Condition) -> _Test:
     # Another spelling must not get a call round the approver, so it counts as listed only for one_of.
     is_listed = condition.one_of is not None
     words = Names(condition.one_of or condition.not_one_of or (), loose=is_listed)
-    return partial(_test_word, condition.argument, words, is_listed)
+    forms = [form for form in _PLAIN_FORMS if all(map(form.fullmatch, condition.one_of or [""]))]
+    return partial(_test_word, condition.argument, words, is_listed, forms)
 
 
 def _test_amount(
@@ -60,7 +64,16 @@ def _test_amount(
     return compare(amount, bound)
 
 
-def _test_word(path: str, words: Names, is_listed: bool, arguments: Any, _: dict[str, str]) -> bool | None:
+def _test_word(
+    path: str,
+    words: Names,
+    is_listed: bool,
+    forms: Sequence[re.Pattern[str]],
+    arguments: Any,
+    _: dict[str, str],
+) -> bool | None:
     """A word may be content, so no event holds it."""
     word = word_at(arguments, path)
-    return None if word is None else (word in words) == is_listed
+    if word is None or not all(form.fullmatch(word) for form in forms):
+        return None
+    return (word in words) == is_listed

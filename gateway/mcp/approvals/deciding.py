@@ -4,10 +4,12 @@ import re
 from datetime import timedelta
 
 from django.core.exceptions import PermissionDenied, ValidationError
+from msgspec.structs import replace
 
 from gateway.identity.callers import Caller
 from gateway.journal.leases import database_now
-from gateway.mcp.approvals.details import Details, open_details
+from gateway.mcp.approvals.details import Details, open_details, seal_details
+from gateway.mcp.approvals.requesters import is_requester
 from gateway.mcp.approvals.requests import pending
 from gateway.mcp.tables import Approval
 from gateway.policy.detectors import BUILT_IN, CredentialScanner
@@ -31,11 +33,11 @@ def spec_of(row: Approval) -> approval.Approval:
     return spec
 
 
-def why_not(email: str, spec: approval.Approval, details: Details, *, is_member: bool) -> str | None:
+def why_not(email: str, row: Approval, details: Details, *, is_member: bool) -> str | None:
     """What keeps a person from deciding."""
-    if not (is_member and spec.names(email)):
+    if not (is_member and spec_of(row).names(email)):
         return "Only the members that the policy names can decide this request."
-    if email.lower() in details.requesters:
+    if is_requester(email.lower(), details.requesters, row.tenant):
         return "This call was made for you or by you, so another approver must decide it."
     return None
 
@@ -44,12 +46,12 @@ def decide(user: User, tenant: Tenant, request_id: str, *, approve: bool, reason
     """Raises Approval.DoesNotExist, PermissionDenied, NotPending, or a ValidationError for the reason."""
     # Read first, so that any change which the checks below miss is one that voids the approval.
     last_change = Change.of(tenant).order_by("id").values_list("id", flat=True).last()
-    row = Approval.of(tenant).select_related("policy", "agent").get(id=request_id)
+    row = Approval.of(tenant).select_related("tenant", "policy", "agent").get(id=request_id)
     spec, details = spec_of(row), open_details(row)
     is_member = Member.of(tenant).filter(user=user, user__is_active=True).exists()
     if details is None:
         raise NotPending
-    if objection := why_not(user.email, spec, details, is_member=is_member):
+    if objection := why_not(user.email, row, details, is_member=is_member):
         raise PermissionDenied(objection)
     reason, now = _fit_for_events(reason, tenant, row, details), database_now()
     # The state is tested on the row itself, so that of two who decide at once one changes nothing.
@@ -62,6 +64,7 @@ def decide(user: User, tenant: Tenant, request_id: str, *, approve: bool, reason
             decided_by=user,
             decided_at=now,
             reason=reason,
+            sealed=seal_details(row, replace(details, to_decide=None)),
             last_change=last_change,
         )
     )

@@ -14,9 +14,12 @@ from gateway.identity.callers import Caller
 from gateway.journal.errors import Stale
 from gateway.mcp.approvals.conditions import rules_for
 from gateway.mcp.approvals.parking import Parked, Parking
+from gateway.mcp.approvals.requesters import requesters_of
 from gateway.mcp.approvals.requests import ask, find, unasked
+from gateway.mcp.retries import request_digest
 from gateway.mcp.tables import Approval
 from gateway.mcp.wire import Json
+from gateway.pipeline import MAX_DECISIONS
 from gateway.policy.findings import Findings
 from gateway.policy.names import shown_name
 from gateway.receipts.events import Action, Approved
@@ -26,6 +29,7 @@ from tenants.policies.selection import Policy
 
 PROGRESS_SECONDS = 5
 _DRAIN_CHECK_SECONDS = 0.5
+_SPARE_DECISIONS = 5
 
 State = Approval.State
 
@@ -37,6 +41,12 @@ class _Visit:
     began: float = field(default_factory=time.monotonic)
     # The requests that it knows to be used.
     used: set[str] = field(default_factory=set)
+    decisions: int = 0
+
+    def deadline(self, caller: Caller, policy: Policy[Any]) -> float:
+        # Each edit has the call decided again. It stops waiting before the pipeline would give it up.
+        seconds: int = policy.spec.wait_seconds if self.decisions < MAX_DECISIONS - _SPARE_DECISIONS else 0
+        return min(self.began + seconds, time.monotonic() + caller.principal.expires_at - time.time())
 
 
 _parking = Parking()
@@ -76,18 +86,20 @@ class ApprovalGate:
             return
         caller = self._caller
         visit = _visits.setdefault(asyncio.current_task(), _Visit())
+        visit.decisions += 1
+        request = await asyncio.to_thread(self._as_approved, request)
         while undecided := await self._look(visit, request, session):
             policy = min(undecided, key=lambda each: each.spec.wait_seconds)
             parked = Parked(caller.snapshot.version, list(undecided.values()))
             line = f'Waiting for a person to approve this call, as the policy "{policy.name}" requires.'
-            if not await _park(parked, visit.began + policy.spec.wait_seconds, waiting, line):
+            if not await _park(parked, visit.deadline(caller, policy), waiting, line):
                 self._refuse(
                     policy,
                     Code.APPROVAL_PENDING,
                     "needs a person's approval for this call, and nobody has decided yet. It has not run. "
                     "The request stays open, so retry later with the very same tool and arguments.",
                 )
-            if parked.is_stale:
+            if parked.is_stale or time.time() >= caller.principal.expires_at:
                 raise Stale
 
     def refuse_own_tool(self) -> None:
@@ -99,6 +111,11 @@ class ApprovalGate:
                 "needs a person's approval for this call, which only a call through /mcp can ask for. "
                 "Call the tool there, or do without it.",
             )
+
+    def _as_approved(self, request: str) -> str:
+        """The same request can have other masks after an edit, and other people behind another token."""
+        covered = (request, self._arguments, sorted(requesters_of(self._caller)))
+        return request_digest(self._caller, "approval", self._tool, covered)
 
     async def _look(self, visit: _Visit, request: str, session: str | None) -> dict[Policy[Any], str]:
         """The id of each request that is pending. Raises a Refusal if one was denied."""

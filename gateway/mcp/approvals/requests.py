@@ -109,7 +109,7 @@ def ask(
                 asked_at=now,
                 expires_at=now + timedelta(seconds=policy.spec.pending_seconds),
             )
-            seal_details(row, details)
+            row.sealed = seal_details(row, details)
             row.save(force_insert=True)
     return found
 

@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 from controlplane.dashboard import approvals
 from controlplane.dashboard.formats import visible
 from gateway.journal.ids import new_id
+from gateway.mcp.approvals.details import open_details
 from gateway.mcp.tables import Approval
 from tenants.actions.members import save_member
+from tenants.actions.policies import save_policy
 from tenants.models import User
 from tests.controlplane.dashboard.reading import link, words
 from tests.support.approvals import APPROVER, SECOND, Desk
@@ -53,6 +55,18 @@ def test_nobody_else_decides_and_only_content_readers_see_the_call(
     page = client.get(PAGE).text
     assert ("private" in page, "customer-7" in page, "<textarea" in page) == (reads, reads, False)
     assert client.post(f"{PAGE}{asked.id}/", APPROVE).status_code == 403
+
+
+def test_what_a_guardrail_finds_shows_only_to_deciders_and_only_until_the_decision(signed_in, rest, desk):
+    with desk.editing() as edit:
+        save_policy(edit, name="g", kind="guardrail", spec={"detectors": ["email"], "where": ["results"]})
+    payee, key = "payee@corp.io", "sk-" + "a1" * 12
+    asked, approver = desk.ask({"to": payee, "key": key}), signed_in("approver")
+    page = approver.get(PAGE).text
+    assert (payee in page, key in page) == (True, False)
+    assert payee not in signed_in("owner").get(PAGE).text + rest.get("approvals/").text
+    assert "[redacted:email]" in approver.post(f"{PAGE}{asked.id}/", APPROVE, follow=True).text
+    assert payee not in repr(open_details(Approval.unscoped.get()))
 
 
 def test_an_operator_who_is_a_named_member_decides_as_that(signed_in, asked):

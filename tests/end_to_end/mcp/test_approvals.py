@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.controlplane.dashboard.reading import words
 from tests.controlplane.dashboard.test_browser import page  # noqa: F401
+from tests.end_to_end.identity.support import AUDIENCE, IdentityProvider
 from tests.support.approvals import APPROVER, REFUND, Approver, sign_in
 from tests.support.mcp_client import ERAS, sdk_client, text_of
 
@@ -143,6 +144,51 @@ def test_an_approval_is_kept_when_a_budget_refuses_and_lost_with_its_approver(ne
     tenant.rest.delete("policies/none/").raise_for_status()
     tenant.rest.delete(f"members/{APPROVER}/").raise_for_status()
     assert (client.try_call("refund", REFUND).denial, shop.calls["refund"]) == ("approval_pending", 0)
+
+
+def test_an_approval_of_masked_arguments_does_not_cover_the_unmasked_ones(new_tenant, shop):
+    tenant, approver = desk_of(new_tenant, shop, wait_seconds=0)
+    tenant.add("policies", name="masks", kind="guardrail", detectors=["email"], action="mask")
+    client, arguments = tenant.client("shop"), REFUND | {"to": "payee@corp.io"}
+    assert client.try_call("refund", arguments).denial == "approval_pending"
+    approver.decide()
+    tenant.change("policies", "masks", mode="observe")
+    assert (client.try_call("refund", arguments).denial, shop.calls["refund"]) == ("approval_pending", 0)
+    tenant.change("policies", "masks", mode="enforce")
+    assert json.loads(text_of(client.call("refund", arguments)))["to"] == "[redacted:email]"
+
+
+def test_nobody_approves_a_call_whose_token_names_them(new_tenant, shop):
+    tenant, approver = desk_of(new_tenant, shop, wait_seconds=0)
+
+    def is_parked(token):
+        reply = tenant.client("shop", "modern", key=token).try_call("refund", REFUND)
+        return reply.denial == "approval_pending"
+
+    with IdentityProvider() as issuer:
+        tenant.add("issuers", name="sso", issuer=issuer.url, audience=AUDIENCE, agents=["bot"])
+        assert is_parked(issuer.sign())
+        approver.decide()
+        form = {
+            "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+            "subject_token": issuer.sign(act={"sub": APPROVER}),
+            "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+        }
+        exchanged = httpx.post(f"{tenant.url}/v1/token", data=form, trust_env=False, verify=False)
+        assert is_parked(exchanged.json()["access_token"])
+        for claims in ({"email": APPROVER.title()}, {"act": {"sub": APPROVER.title()}}):
+            assert is_parked(issuer.sign(**claims))
+    assert words(approver.http.get(approver.path)).count("another approver must decide it") == 3
+    assert shop.calls["refund"] == 0
+
+
+def test_a_call_that_waits_through_many_edits_is_told_to_retry(new_tenant, shop):
+    tenant, _ = desk_of(new_tenant, shop, wait_seconds=600)
+    with tenant.client("shop").open("tools/call", WATCHED) as reply:
+        for number, message in enumerate(reply):
+            if "id" not in message:
+                tenant.change("backends", "shop", max_concurrent=number + 1)
+    assert reply.denial == "approval_pending"
 
 
 def test_a_check_never_allows_a_covered_call_and_observing_only_records(new_tenant, shop):

@@ -55,6 +55,15 @@ def test_words_err_towards_asking():
     ]
 
 
+@pytest.mark.parametrize(
+    ("listed", "passed", "parked"),
+    [("true", [False, "False"], [True, 1, "yes", "on"]), ("7", [8, "-7", 0], ["7", "07", "+7", "7.0", True])],
+)
+def test_another_spelling_of_a_listed_flag_or_number_parks_the_call(listed, passed, parked):
+    condition = {"argument": "a", "one_of": [listed]}
+    assert [each for each in passed + parked if gate({"a": each}, condition).policies] == parked
+
+
 def test_any_condition_parks_unless_all_must_and_only_amounts_are_recorded():
     live = {"argument": "mode", "one_of": ["live"]}
     large_test = {"refund": {"amount": 900}, "mode": "test"}

@@ -1,4 +1,6 @@
 import asyncio
+import dataclasses
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -6,6 +8,7 @@ from threading import Barrier
 
 import pytest
 from django.db import connections
+from msgspec.structs import replace
 
 from gateway import threads
 from gateway.journal.errors import Stale
@@ -73,11 +76,14 @@ def test_a_denial_gives_its_reason_stands_and_asks_nobody_else(desk):
     assert Approval.unscoped.count() == 1
 
 
-@pytest.mark.parametrize("cause", ["time", "draining"])
+@pytest.mark.parametrize("cause", ["time", "draining", "expiry"])
 def test_a_call_that_cannot_wait_is_told_to_retry_and_its_request_stays(desk, monkeypatch, cause):
     desk.set_policy(wait_seconds=0 if cause == "time" else 3600)
     monkeypatch.setattr(gates, "is_draining", lambda: cause == "draining")
-    call = Call(desk.caller())
+    caller = desk.caller()
+    if cause == "expiry":
+        caller = replace(caller, principal=dataclasses.replace(caller.principal, expires_at=time.time()))
+    call = Call(caller)
     assert call.refusal().code == "approval_pending"
     (record,) = call.gate.records
     assert (record.decision, record.by) == ("pending", None)

@@ -151,16 +151,22 @@ def test_details_are_sealed_redacted_and_dropped_later(desk):
     assert "private" not in stored
     assert "customer-7" not in stored
     details = open_details(row)
-    assert json.loads(details.arguments) == {
+    assert json.loads(details.arguments.text) == {
         "note": "private words",
         "key": "[redacted:api_key]",
         "id": 2**70,
     }
-    assert (details.subject, details.is_redacted) == ("customer-7", True)
+    assert (details.subject, details.arguments.is_redacted) == ("customer-7", True)
     for hours, kept in ((23, [True]), (25, [False]), (31 * 24, [])):
         end(row, timedelta(hours=hours))
         tasks.forget_ended_approvals()
         assert [each.sealed is not None for each in Approval.unscoped.all()] == kept
+
+
+def test_no_member_hides_behind_another_with_a_redacted_key(desk):
+    shown = open_details(desk.ask({KEY: 900, KEY + "b2": 1})).to_decide
+    assert list(json.loads(shown.text).values()) == [900, 1]
+    assert KEY not in shown.text
 
 
 @pytest.mark.parametrize("value", ["x" * 100_000, "x" * 700_000, [0] * 20_000, 1e999, "\ud800"], ids=range(5))
