@@ -80,11 +80,12 @@ def save_backend(
     return backend
 
 
-def end_tokens(edit: Edit, backend: Backend) -> None:
-    """Make every worker let go of the tokens that it holds for a backend."""
+def change_consent(edit: Edit, backend: Backend, *, was_connected: bool, is_connected: bool) -> None:
+    """Log it, and make every worker let go of the tokens that it holds for the backend."""
     backend.auth_version += 1
     backend.save(update_fields=["auth_version"])
-    edit.record("backend consent", backend.name, {"name": backend.name}, None)
+    before, after = ({"name": backend.name} if each else None for each in (was_connected, is_connected))
+    edit.record("backend consent", backend.name, before, after, secret_changed=is_connected)
 
 
 def retire_backend(edit: Edit, backend: Backend) -> None:

@@ -25,7 +25,7 @@ from gateway.mcp.credentials.registration import introduced
 from gateway.mcp.credentials.token_endpoint import Client, known_error, request_tokens
 from gateway.mcp.tables import ConsentRequest
 from tenants import models, vault
-from tenants.actions.backends import end_tokens
+from tenants.actions.backends import change_consent
 from tenants.actions.editing import editing
 from tenants.roles import Actor
 from tenants.snapshot import Backend, Snapshot
@@ -88,9 +88,7 @@ def finish(
         row = models.Backend.active(tenant).filter(pk=backend.id, auth_version=backend.auth_version).first()
         if row is None:
             raise NoCredential(_CHANGED)
-        # Workers may hold the old account's token, and only a new version makes them let go of it.
-        if grants.row_of(row).exists():
-            end_tokens(edit, row)
+        change_consent(edit, row, was_connected=grants.row_of(row).exists(), is_connected=True)
         grants.create(row, grants.Grant(pending.client, tokens), actor.name)
 
 
@@ -98,7 +96,7 @@ def disconnect(actor: Actor, tenant: models.Tenant, backend_id: int) -> None:
     with editing(actor, tenant) as edit:
         row = models.Backend.active(tenant).filter(pk=backend_id).first()
         if row and grants.row_of(row).delete()[0]:
-            end_tokens(edit, row)
+            change_consent(edit, row, was_connected=True, is_connected=False)
 
 
 async def _prepare(

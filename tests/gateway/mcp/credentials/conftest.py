@@ -55,6 +55,7 @@ class Shop:
 
     def finish(self, answer, actor=ADMIN):
         consent.finish(actor, self.tenant, self.snapshot, self.backend, answer)
+        self.reload()
 
     def answer(self):
         return query_of(self.authority.allow(self.begin()))

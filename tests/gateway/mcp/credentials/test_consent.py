@@ -9,13 +9,13 @@ from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.mcp.credentials import grants
+from gateway.mcp.credentials import consent, grants
 from gateway.mcp.credentials.discovery import challenge_parameters
 from gateway.mcp.credentials.supply import Credentials, NoCredential
 from gateway.mcp.tables import BackendGrant, ConsentRequest
-from tenants.models import Tenant
+from tenants.models import Change, Tenant
 from tenants.roles import Actor
-from tests.gateway.mcp.credentials.conftest import query_of
+from tests.gateway.mcp.credentials.conftest import ADMIN, query_of
 from tests.gateway.mcp.credentials.test_supply import presented, token_of
 from tests.support.authorization import CLIENT_ID, CLIENT_SECRET
 
@@ -42,6 +42,18 @@ def test_consent_discovers_registers_and_seals(shop, authority):
     }
     assert not any(secret in bytes(BackendGrant.unscoped.get().sealed) for secret in credential.secrets)
     assert Tenant.objects.get().config_version == shop.snapshot.version
+
+
+def test_connecting_reconnecting_and_disconnecting_are_logged(shop):
+    shop.connect()
+    shop.finish(shop.answer())
+    consent.disconnect(ADMIN, shop.tenant, shop.backend.id)
+    changes = Change.of(shop.tenant).filter(kind="backend consent", actor=ADMIN.name).order_by("id")
+    assert [(bool(each.before), bool(each.after)) for each in changes] == [
+        (False, True),
+        (True, True),
+        (True, False),
+    ]
 
 
 def test_a_given_client_comes_first_and_then_a_metadata_document(shop, authority):
