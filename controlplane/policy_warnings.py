@@ -114,7 +114,10 @@ class _Tenant:
             # A * may stand for a backend's name, the separator, and more.
             prefix = backend.partition("*")[0] + "*" if "*" in backend else backend
             known = _meets(path, prefix, self._tool_backends, self._restrictable_backends)
-            if separator and backend != _AGENTS_OWN_PREFIX and not known:
+            if isinstance(policy.spec, Approval) and not (separator or ("*" in backend and known)):
+                advice = "Name a tool as {backend}__{tool}, or no call to it is parked."
+                yield policy.source.at(*path), f'"{pattern}" matches no tool of a backend. {advice}'
+            elif separator and backend != _AGENTS_OWN_PREFIX and not known:
                 yield policy.source.at(*path), _no_such("tool backend", backend, self._tool_backends.names)
 
     def _budget_warnings(self, policy: PolicyEntry, budget: Budget) -> _Warnings:

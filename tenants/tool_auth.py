@@ -1,5 +1,6 @@
 """How the gateway proves itself to a tool backend. The secret, if there is one, is the backend's key."""
 
+import re
 from typing import Annotated, Literal
 
 from django.core.exceptions import ValidationError
@@ -34,9 +35,9 @@ class Auth(Spec, frozen=True, kw_only=True):
         Literal["none", "header", "client_credentials", "consent", "exchange", "caller"],
         Meta(description="With header, the backend's key is sent if it has one."),
     ] = "header"
-    header: Annotated[
-        str, Meta(max_length=128, pattern=r"\A[A-Za-z0-9_-]+\Z", description="The header that takes the key.")
-    ] = "Authorization"
+    header: Annotated[str, Meta(max_length=128, description="The header that takes the key.")] = (
+        "Authorization"
+    )
     prefix: Annotated[
         Annotated[str, Meta(max_length=64, pattern=r"\A[ -~]*\Z")] | None,
         Meta(description="A word before the key. By default Bearer in Authorization, and none elsewhere."),
@@ -63,6 +64,8 @@ class Auth(Spec, frozen=True, kw_only=True):
             if name != "kind" and name not in _FIELDS[self.kind]:
                 kinds = " or ".join(kind for kind, fields in _FIELDS.items() if name in fields)
                 raise ValueError(f"{name} is for auth of kind {kinds}")
+        if not re.fullmatch(r"[A-Za-z0-9_-]+", self.header):
+            raise ValueError("header is only a name, such as X-API-Key. Its value is the backend's key")
         if self.header.lower() in _TAKEN_HEADERS or self.header.lower().startswith(_TAKEN_PREFIXES):
             raise ValueError("header names one that the protocol uses. Choose another, such as X-API-Key")
         for name in ("client_id", "audience"):

@@ -219,7 +219,7 @@ def _add_content(session: Session, entries: list[Entry]) -> None:
             wanted += _name_conversation(entry)
         elif isinstance(entry, ToolTurn):
             entry.sent = _by_role(entry.started, "arguments", "params")
-            entry.received = _by_role(entry.finished, "result", "error")
+            entry.received = _by_role(entry.finished, "inputs", "result", "error")
             wanted += (*entry.sent.values(), *entry.received.values())
         else:
             entry.subject, entry.arguments = _named(entry.event, "subject"), _named(entry.event, "arguments")

@@ -14,7 +14,8 @@ from django.template.defaultfilters import pluralize
 from controlplane.dashboard.base import TenantView
 from controlplane.dashboard.differences import Block, difference, laid_out
 from controlplane.tool_versions import UNACCEPTED, Status, accept, tool_backends, tool_versions
-from tenants.models import Backend
+from tenants.models import Backend, Policy
+from tenants.patterns import Names
 from tenants.roles import Permission
 
 # For each backend: on the page of them all, and on its own.
@@ -31,6 +32,9 @@ class Row:
     blocks: list[Block]
     # The version that the blocks compare it with.
     earlier: Any
+    is_consequential: bool
+    # The enforced approval policies that name it.
+    asked_by: list[str]
 
 
 @dataclass
@@ -54,6 +58,8 @@ class ToolsPage(TenantView):
 
     def get(self, request: HttpRequest) -> HttpResponse:
         backends, name = tool_backends(self.tenant).order_by("name"), self.kwargs.get("backend")
+        approvals = Policy.active(self.tenant).filter(kind="approval", mode=Policy.Mode.ENFORCE)
+        self._approvals = {policy.name: Names(policy.spec["tools"], loose=True) for policy in approvals}
         if name is None:
             cards = [self._card(backend, 0, SHOWN_AMONG_OTHERS) for backend in backends]
         else:
@@ -62,7 +68,8 @@ class ToolsPage(TenantView):
         return self.page("dashboard/tools.html", cards=cards, is_alone=name is not None)
 
     def _card(self, backend: Backend, start: int, most: int) -> Card:
-        is_pinned = backend.tool_settings().pin_tools
+        settings = backend.tool_settings()
+        is_pinned, consequential = settings.pin_tools, Names(settings.consequential, loose=True)
         waits = Q(status__in=UNACCEPTED if is_pinned else [Status.CHANGED])
         versions: QuerySet[Any] = tool_versions(self.tenant).filter(backend=backend).annotate(waits=waits)
         counts = versions.filter(is_listed=True).aggregate(all=Count("pk"), waiting=Count("pk", filter=waits))
@@ -74,9 +81,15 @@ class ToolsPage(TenantView):
             if room > 0:
                 shown.append(pk)
                 room -= size
-        rows = [_row(version, versions) for version in ordered.filter(pk__in=shown)]
+        rows = [
+            _row(version, versions, version.name in consequential, self._asking(backend, version.name))
+            for version in ordered.filter(pk__in=shown)
+        ]
         following = start + len(shown) if len(shown) < len(sizes) else None
         return Card(backend, is_pinned, counts["all"], counts["waiting"], rows, following)
+
+    def _asking(self, backend: Backend, tool: str) -> list[str]:
+        return sorted(name for name, tools in self._approvals.items() if f"{backend.name}__{tool}" in tools)
 
 
 class AcceptTools(TenantView):
@@ -95,7 +108,7 @@ class AcceptTools(TenantView):
         return redirect("backend_tools", self.tenant.slug, backend.name)
 
 
-def _row(version: Any, versions: QuerySet[Any]) -> Row:
+def _row(version: Any, versions: QuerySet[Any], is_consequential: bool, asked_by: list[str]) -> Row:
     earlier = None
     if version.status == Status.CHANGED:
         trusted = versions.filter(name=version.name).exclude(status=Status.CHANGED)
@@ -104,7 +117,8 @@ def _row(version: Any, versions: QuerySet[Any]) -> Row:
         blocks = difference(earlier.definition, version.definition)
     else:
         blocks = [Block("same", laid_out(version.definition))]
-    return Row(version, (json.loads(version.definition).get("description") or "")[:200], blocks, earlier)
+    description = (json.loads(version.definition).get("description") or "")[:200]
+    return Row(version, description, blocks, earlier, is_consequential, asked_by)
 
 
 def _number(text: str, name: str) -> int:

@@ -199,6 +199,10 @@ class _Application:
                 settings=entry.settings,
             )
             self._ready_backends.add(entry.name)
+            for index, pattern in enumerate(entry.settings.consequential):
+                if pattern.startswith(prefix := f"{entry.name}__"):
+                    advice = f'This takes the backend\'s own names of tools, so leave out "{prefix}".'
+                    entry.source.at("consequential", index).warn(advice)
             if entry.kind not in (*SERVED_MODEL_KINDS, *TOOL_KINDS, BackendKind.AUTHZEN):
                 entry.source["kind"].warn(
                     f"This release stores {entry.kind} backends but serves no calls to them."

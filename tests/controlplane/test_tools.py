@@ -51,6 +51,20 @@ def test_the_page_shows_a_change_with_nothing_hidden(owner, changed):
     assert "openai" not in words(answer)
 
 
+def test_the_page_marks_consequential_tools_and_those_that_an_enforced_approval_names(owner, rest, acme):
+    see(acme, tool("refund", "Pays."), tool("look", "Reads."))
+    assert rest.patch("backends/tools/", {"consequential": ["ref*"]}).status_code == 200
+    asking = {"kind": "approval", "approvers": ["owner@example.com"]}
+    for policy in (
+        {"name": "large", "tools": ["Tools__refund"]},
+        {"name": "trial", "tools": ["*"], "mode": "observe"},
+    ):
+        assert rest.post("policies/", asking | policy).status_code == 201
+    shown = words(owner.get(PAGE))
+    assert "refund Consequential Approval: large Pays." in shown
+    assert "look Reads." in shown
+
+
 def test_health_shows_on_the_page_and_over_rest(owner, rest, acme):
     assert rest.get("tool-backends/").json()["results"] == [
         {"name": "tools", "health": None, "listed_at": None}

@@ -105,6 +105,21 @@ def test_a_rule_that_can_match_is_not(warnings, fields):
     assert warnings(with_policy(fields)) == []
 
 
+def test_an_approval_that_names_a_tool_without_its_backend_is_warned_of(warnings):
+    tools = "[merge, 'merge*', github.merge, 'git*', '*merge', github__merge]"
+    found = warnings(with_policy(f"approval, tools: {tools}, approvers: [a@example.com]"))
+    idle = [each.partition(":")[0] for each in found if "Name a tool as {backend}__{tool}" in each]
+    assert idle == ["tools[0]", "tools[1]", "tools[2]"]
+
+
+def test_a_consequential_tool_that_is_named_with_its_backend_is_warned_of(run):
+    text = TENANT.replace("kind: mcp,", "kind: mcp, consequential: [merge, github__push],")
+    (warning,) = run("apply", "-", stdin=text).err.splitlines()
+    assert (
+        'consequential[1]: This takes the backend\'s own names of tools, so leave out "github__"' in warning
+    )
+
+
 def test_a_sound_file_of_every_kind_draws_no_warning_once_its_approver_is_a_member(warnings):
     (warning,) = warnings(EVERY_KIND)
     assert warning.startswith('approvers[0]: "Approver@example.com" is not a member')

@@ -18,9 +18,9 @@ def start(recorder, **fields):
     return begin, recorder.session(recorder.commit(begin))
 
 
-def finish(recorder, begin, result):
+def finish(recorder, begin, result, **pieces):
     event = CallFinished(*UNLINKED, begin.event.call, 1, Outcome.COMPLETED, None)
-    ending = Result(event, {"result": plain_piece(result)})
+    ending = Result(event, {"result": plain_piece(result), **pieces})
     recorder.commit(Settle(recorder.keys, recorder.principal, begin.written[0], ending))
 
 
@@ -42,9 +42,15 @@ def test_a_result_shows_whole_on_a_later_page_than_its_call(owner, recorder, bet
     assert '"id": 7' in page
 
 
-def test_the_list_counts_tool_calls_once_there_is_a_receipt(owner, recorder):
+def test_a_clients_answers_to_a_tools_questions_are_shown(owner, recorder):
+    begin, session = start(recorder, tool="shop__pay")
+    finish(recorder, begin, {"content": []}, inputs=plain_piece([{"account": "savings"}]))
+    assert '"account": "savings"' in words(owner.get(page_of(session)))
+
+
+def test_the_list_counts_tool_calls_before_and_after_the_receipt(owner, recorder):
     begin, session = start(recorder, tool="shop__pay")
     finish(recorder, begin, {"content": []})
-    assert "Open 0 –" in words(owner.get("/tenants/acme/sessions/"))  # noqa: RUF001
+    assert "Open 0 1" in words(owner.get("/tenants/acme/sessions/"))
     recorder.close(session)
     assert "Closed 0 1" in words(owner.get("/tenants/acme/sessions/"))

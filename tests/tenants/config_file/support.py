@@ -72,7 +72,7 @@ policies:
   - {name: ask, kind: authzen, backend: pdp}
   - name: big-refunds
     kind: approval
-    tools: [refund]
+    tools: ["*__refund"]
     approvers: [Approver@example.com]
     when: [{argument: refund.amount, above: 500.50}, {argument: live, one_of: [true, "007", a b]}]
 """

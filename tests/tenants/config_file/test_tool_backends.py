@@ -64,6 +64,8 @@ def test_settings_are_exported_logged_and_reset():
         ({"auth": {"header": "Mcp-Session-Id"}}, "auth.header: header names one that the protocol uses"),
         ({"auth": {"header": "Content-Length"}}, "the protocol uses"),
         ({"auth": {"header": "X-Countersign-Intent"}}, "the protocol uses"),
+        ({"auth": {"header": "X-API-Key: abc"}}, "auth.header: header is only a name"),
+        ({"auth": {"header": "X-API-Key\n"}}, "auth.header"),
         ({"auth": {"prefix": "a\r\nb: c"}}, "auth.prefix"),
         ({"auth": {"client_id": "a"}}, "client_id is for auth of kind client_credentials or consent"),
         ({"auth": CLIENT | {"client_secret": "s"}}, "Keep keys out of this file"),
