@@ -11,7 +11,7 @@ from gateway.mcp.outlets import Outlet, SessionOutlet, cancel_address
 from gateway.mcp.posts import Post
 from gateway.mcp.retries import request_digest
 from gateway.mcp.rounds import RoundsOutlet
-from gateway.mcp.views import View
+from gateway.mcp.views import SEPARATOR, View
 from gateway.mcp.wire import NAMED_BY, Json, Reply
 from gateway.refusals import Code, Refusal
 from tenants.snapshot import Backend
@@ -31,7 +31,7 @@ def digest_of(post: Post, caller: Caller) -> str:
     """Stands for this very request from this principal, on whichever route it came."""
     method, params = post.message.method, post.message.params
     name = params[NAMED_BY[method]]
-    full = f"{post.mount}__{name}" if post.mount else name
+    full = f"{post.mount}{SEPARATOR}{name}" if post.mount else name
     return request_digest(caller, method, full, params.get("arguments") or {})
 
 

@@ -14,7 +14,7 @@ from gateway.mcp import messages, replies, sessions, wire
 from gateway.mcp.offers import offer_for
 from gateway.mcp.posts import Post
 from gateway.mcp.views import View
-from gateway.mcp.wire import Reply
+from gateway.mcp.wire import Json, Reply
 from gateway.policy.names import shown_name
 from gateway.receipts.events import UNLINKED, McpOpened
 from gateway.worker import Worker
@@ -75,18 +75,24 @@ async def end(worker: Worker, exchange: Exchange, view: View, session: sessions.
     """Answer a DELETE. The receipt comes with it, unless calls are still running: the last of them signs."""
     caller, keys = view.caller, view.caller.snapshot.keys
     named = session_name(exchange, caller)
-    await threads.run(sessions.end, session)
-    await worker.mcp.mailbox.send(sessions.stream_address(session), b"")
-    ours, receipt = await threads.read(find_session, keys, caller.principal, session.id), None
+    ours, receipt = await threads.run(_end_and_close, caller, session)
     if ours:
-        announce_session(exchange, str(ours.id), ours.name)
-        receipt = await threads.run(receipt_once_closed, ours, keys)
+        announce_session(exchange, ours, session.id)
+    if session.stream:
+        await worker.mcp.mailbox.send(sessions.stream_address(session), b"")
     await exchange.reply_json(receipt or {})
     # A backend would abandon the calls of a session that ends under them.
     deadline = time.monotonic() + max((each.settings.timeout_seconds for each in view.backends()), default=0)
-    while time.monotonic() < deadline and not worker.draining:
+    while (named or not receipt) and time.monotonic() < deadline and not worker.draining:
         holder = await threads.read(find_session, keys, caller.principal, named or session.id)
         if not (holder and holder.running_calls):
             break
         await asyncio.sleep(0.5)
     await worker.mcp.links.end(view)
+
+
+def _end_and_close(caller: Caller, session: sessions.Session) -> tuple[str | None, Json | None]:
+    """The id of the session that is named after it, and its receipt, as far as they exist."""
+    sessions.end(session)
+    ours = find_session(caller.snapshot.keys, caller.principal, session.id)
+    return (str(ours.id), receipt_once_closed(ours, caller.snapshot.keys)) if ours else (None, None)

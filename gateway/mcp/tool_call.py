@@ -24,6 +24,7 @@ from gateway.mcp.claimed import is_claimed
 from gateway.mcp.outlets import INPUT_SECONDS
 from gateway.mcp.posts import Post
 from gateway.mcp.upstream.links import Errand
+from gateway.mcp.views import SEPARATOR
 from gateway.mcp.wire import Json, RpcError
 from gateway.pipeline import Decision
 from gateway.policy.authzen import tool_gates
@@ -113,7 +114,7 @@ class ToolCall(McpCall):
 
     async def _route(self, afresh: bool) -> None:
         view, shown = self.view, self.post.message.params["name"]
-        name, _, own = self.name.partition("__")
+        name, _, own = self.name.partition(SEPARATOR)
         if backend := view.backend(name):
             # Before the backend is asked anything: a retry is answered even while it is down.
             self._marks |= retries.window_mark(backend, own, self._request)
@@ -124,8 +125,8 @@ class ToolCall(McpCall):
     def _judge(self) -> None:
         view, caller, tool, findings = self.view, self.view.caller, self._tool, self.findings
         assert tool
-        if view.client.is_modern:
-            messages.check_mirrored(self._exchange, tool.mirrored(self._given))
+        if (mirrored := tool.mirrored(self._given)) and view.client.is_modern:
+            messages.check_mirrored(self._exchange, mirrored)
         tool.check(view, self._given)
         self._arguments = arguments = screen_arguments(caller, self.name, self._given, findings)
         judge_tool(caller, self.name, arguments, findings, proposed=False)
@@ -136,7 +137,9 @@ class ToolCall(McpCall):
             demand, self._values = tool_demand(accounts, self.name, arguments, findings, forwarded=True)
             self._demand = demand if demand.accounts else None
         params = self._forwarded(name=tool.name, **({"arguments": arguments} if arguments else {}))
-        self._errand = Errand(self.kind, params, mirrored=messages.mirror(tool.mirrored(arguments)))
+        self._errand = Errand(self.kind, params)
+        if mirrored:
+            self._errand.mirrored = messages.mirror(tool.mirrored(arguments))
         self._sent = fingerprint(encode_json(params))
 
     async def _await_approval(self) -> None:

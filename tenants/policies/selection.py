@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from functools import cache
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from tenants import models
 from tenants.patterns import Wildcard
@@ -26,24 +27,21 @@ class Policy(Generic[S]):
     spec: S
 
 
+class _Compiler(Protocol):
+    def __call__(self, build: Callable[["Rules"], T], /) -> T: ...
+
+
 class Rules:
     """The policies that bind an agent, in the order of their names. Agents bound alike share one."""
 
     def __init__(self, policies: Sequence[Policy[Spec]]) -> None:
         self._policies = policies
-        self._compiled: dict[object, Any] = {}
+        # What a function makes of these policies. It runs once for each config version.
+        self.compiled = cast(_Compiler, cache(lambda build: build(self)))
 
     def of(self, kind: type[K]) -> list[Policy[K]]:
         found: list[Any] = [policy for policy in self._policies if type(policy.spec) is kind]
         return found
-
-    def compiled(self, build: Callable[["Rules"], T]) -> T:
-        """What `build` makes of these policies. It runs once for each config version."""
-        try:
-            built: T = self._compiled[build]
-        except KeyError:
-            built = self._compiled[build] = build(self)
-        return built
 
 
 class Policies:

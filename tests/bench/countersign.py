@@ -7,6 +7,7 @@ import random
 import sqlite3
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -91,8 +92,8 @@ class Countersign(Gateway):
 
     def finish(self, load, run):
         named = [headers for headers in load.headers if "mcp-session-id" in headers]
-        for headers in named:
-            http.delete(load.url, headers=headers).raise_for_status()
+        with ThreadPoolExecutor(8) as clients:
+            list(clients.map(lambda each: http.delete(load.url, headers=each).raise_for_status(), named))
         deadline = time.monotonic() + SIGNING_SECONDS
         counts = "SELECT (SELECT count(*) FROM gateway_session), (SELECT count(*) FROM gateway_receipt)"
         with closing(self.connect()) as database:
