@@ -18,6 +18,8 @@ SUPPORTED = (wire.MODERN, *wire.LEGACY)
 _BRIDGED = {"elicitation": ("form", "url"), "roots": (), "sampling": ("context", "tools")}
 _NAMELESS = {"name": "countersign", "version": "1"}
 _ENVELOPE = (wire.VERSION_KEY, wire.CAPABILITIES_KEY, wire.CLIENT_KEY, wire.LOG_LEVEL_KEY)
+_JUDGED = frozenset(("name", "arguments", "uri", "ref", "_meta", "task", "inputResponses", "requestState"))
+_FOLDED = frozenset(map(str.casefold, _JUDGED))
 _SINGLE_HEADERS = (b"mcp-protocol-version", b"mcp-session-id", b"mcp-method", b"mcp-name", b"idempotency-key")
 
 
@@ -60,6 +62,9 @@ def read_message(document: Json, exchange: Exchange) -> Message:
     meta = (params.get("_meta") or {}) if isinstance(params, dict) else None
     if not isinstance(meta, dict):
         raise RpcError(wire.INVALID_PARAMS, "The params and their _meta must be objects.", status=400)
+    if not params.keys() <= _JUDGED and any(name.casefold() in _FOLDED for name in params.keys() - _JUDGED):
+        # A backend that ignores the case of keys would act on what no policy had seen.
+        raise RpcError(wire.INVALID_PARAMS, "A parameter's name differs only in case from one of MCP's.")
     token = meta.get("progressToken")
     message = Message(id_, method, params, progress_token=token if type(token) in (str, int) else None)
     version = header_version(exchange)

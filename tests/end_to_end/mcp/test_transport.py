@@ -81,6 +81,8 @@ def test_a_compressed_body_is_read(tenant):
         (b'{"jsonrpc":"2.0","id":1,"method":"ping","params":[]}', 400, -32602),
         (b'{"jsonrpc":"2.0","id":1,"method":"tasks/list"}', 200, -32601),
         (CALL % b"{}", 200, -32602),
+        (CALL % b'{"name":"echo","NAME":"other"}', 200, -32602),
+        (CALL % '{"name":"echo","argumentſ":{"a":1}}'.encode(), 200, -32602),  # noqa: RUF001
         (CALL % b'{"name":"echo","arguments":[1]}', 200, -32602),
         (CALL % b'{"name":"echo","arguments":{"a":1e999}}', 200, -32602),
         (b'{"jsonrpc":"2.0","id":1,"method":"logging/setLevel","params":{"level":["x"]}}', 200, -32602),
