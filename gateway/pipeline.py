@@ -15,11 +15,12 @@ import msgspec
 from gateway import metrics
 from gateway.http.exchange import ClientLeft, Exchange
 from gateway.identity.callers import Caller, announce_session, authenticate, session_name
+from gateway.journal.arrivals import Begin, First, Setting
 from gateway.journal.attempts import Check, Intent, Result
 from gateway.journal.batch import Placed
-from gateway.journal.entries import Begin, First, Setting, Settle
 from gateway.journal.errors import JournalError, Quarantined, Stale, Unavailable
 from gateway.journal.ids import new_id
+from gateway.journal.settlements import Settle
 from gateway.journal.tool_calls import ToolIntent
 from gateway.ledgers.accounts import Account, accounts_of
 from gateway.ledgers.holds import Hold

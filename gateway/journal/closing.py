@@ -5,10 +5,10 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
+import msgspec
 from django.conf import settings
 
-from gateway.journal.batch import MAX_EVENTS_CHECKED_IN_BATCH, append
-from gateway.journal.entries import Close
+from gateway.journal.batch import MAX_EVENTS_CHECKED_IN_BATCH, Batch, Needs, Placed, append
 from gateway.journal.errors import Busy, Quarantined
 from gateway.journal.leases import database_now
 from gateway.journal.reading import event_pages
@@ -19,6 +19,28 @@ from gateway.receipts.events import StopReason
 from tenants.snapshot import EvidenceKeys, load_evidence_keys
 
 _LOCK_TRIES = 200
+
+
+class Close(msgspec.Struct):
+    """Stops a session taking calls. The batch signs it as soon as none is running."""
+
+    keys: EvidenceKeys
+    session_id: str
+    stop_reason: StopReason
+    # Close only if the session still has this many events: a call may have come since it was found idle.
+    if_event_count: int | None = None
+    checked_chain: ChainReader | None = None
+
+    def declare(self, needs: Needs) -> None:
+        needs.sessions[self.session_id] = self.keys
+
+    def apply(self, batch: Batch) -> Placed:
+        session = batch.session(self.session_id)
+        if self.if_event_count in (None, session.head.event_count):
+            session.begin_closing(self.stop_reason.value)
+            if self.checked_chain:
+                batch.checked_chains[self.session_id] = self.checked_chain
+        return Placed(session.head.id, session.head.name)
 
 
 def close_session(session: Session, keys: EvidenceKeys | None = None) -> None:

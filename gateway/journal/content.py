@@ -1,6 +1,6 @@
 """Turns prompts and replies into the pieces that are stored: JSON, with what detectors find redacted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from gateway.receipts.content import fingerprint
 from gateway.recent import Recent
 
 _FEW_MEMBERS = 8
+_EVENT_BYTES = 1024
 
 
 class Piece(msgspec.Struct, frozen=True, gc=False):
@@ -26,6 +27,14 @@ _scanned: Recent[bytes, Piece | Literal[False]] = Recent()
 @lru_cache(maxsize=256)
 def scanner_for(known_secrets: frozenset[str]) -> CredentialScanner:
     return CredentialScanner(known_secrets)
+
+
+def queued_size(pieces: Iterable[Piece]) -> int:
+    """Roughly what an event with these pieces takes in the writer's queue."""
+    size = _EVENT_BYTES
+    for piece in pieces:
+        size += len(piece.data)
+    return size
 
 
 def plain_piece(value: Any) -> Piece:

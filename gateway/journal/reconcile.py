@@ -8,9 +8,9 @@ from django.db.models import OuterRef, Subquery
 
 from gateway import metrics, models
 from gateway.journal.batch import OpenCall
-from gateway.journal.entries import Reconcile
 from gateway.journal.ids import first_id_at
 from gateway.journal.leases import database_now, lease_length
+from gateway.journal.settlements import Reconcile
 from gateway.journal.sweeps import MAX_FOUND, commit_in_batches, evidence_keys
 from gateway.receipts.events import CallStarted, Outcome, Usage, decode_event
 

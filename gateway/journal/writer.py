@@ -18,10 +18,11 @@ import msgspec
 from django.db import connections
 
 from gateway import metrics
+from gateway.journal.arrivals import Begin
 from gateway.journal.batch import Placed
 from gateway.journal.committer import Committer, Results
-from gateway.journal.entries import Begin, RaiseHold, Settle
 from gateway.journal.errors import Busy, JournalError, Overloaded, Rejected, Unavailable
+from gateway.journal.settlements import RaiseHold, Settle
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from gateway.journal.attempts import Intent
 from gateway.journal.batch import Placed
-from gateway.journal.entries import RaiseHold
+from gateway.journal.settlements import RaiseHold
 from gateway.journal.tool_calls import ToolIntent
 from gateway.journal.writer import Writer
 from gateway.refusals import Refusal

@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass, field
 
 from gateway.http.exchange import Exchange
+from gateway.journal.arrivals import Begin
 from gateway.journal.batch import Placed
-from gateway.journal.entries import Begin
 from gateway.journal.errors import Held
 from gateway.journal.writer import Writer
 

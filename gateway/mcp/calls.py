@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from gateway import metrics, pipeline
 from gateway.identity.callers import Caller
-from gateway.journal.entries import Setting
+from gateway.journal.arrivals import Setting
 from gateway.journal.tool_calls import ToolIntent
 from gateway.mcp import replies
 from gateway.mcp.outlets import Outlet, SessionOutlet, cancel_address

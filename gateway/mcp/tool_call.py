@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from gateway import threads
 from gateway.identity.callers import Caller, announce_session
+from gateway.journal.arrivals import First
 from gateway.journal.claims import Claims, Retry
 from gateway.journal.content import Piece, redacted_piece
-from gateway.journal.entries import First
 from gateway.journal.ids import new_id
 from gateway.journal.tool_calls import ToolIntent
 from gateway.ledgers.accounts import accounts_of

@@ -3,14 +3,15 @@
 import json
 
 from gateway.journal import leases
+from gateway.journal.arrivals import Begin
 from gateway.journal.attempts import Intent, Result
 from gateway.journal.batch import OpenCall, append
 from gateway.journal.closing import close_session
 from gateway.journal.content import redacted_pieces, scanner_for
-from gateway.journal.entries import Begin, Reconcile, Settle
 from gateway.journal.errors import JournalError
 from gateway.journal.ids import new_id
 from gateway.journal.reading import iter_bundle
+from gateway.journal.settlements import Reconcile, Settle
 from gateway.llm import estimates, pricing
 from gateway.llm.dialects import CHAT
 from gateway.models import Session

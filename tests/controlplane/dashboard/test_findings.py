@@ -6,7 +6,7 @@ from base64 import b64decode
 import pytest
 
 from controlplane.dashboard import timeline
-from gateway.journal.entries import Begin
+from gateway.journal.arrivals import Begin
 from gateway.journal.reading import read_events
 from gateway.receipts.events import (
     UNLINKED,

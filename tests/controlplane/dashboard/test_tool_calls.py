@@ -3,10 +3,11 @@
 import pytest
 
 from controlplane.dashboard.timeline import PAGE_EVENTS
+from gateway.journal.arrivals import Begin
 from gateway.journal.attempts import Result
 from gateway.journal.content import plain_piece
-from gateway.journal.entries import Begin, Settle
 from gateway.journal.ids import new_id
+from gateway.journal.settlements import Settle
 from gateway.journal.tool_calls import ToolIntent
 from gateway.receipts.events import UNLINKED, CallFinished, Outcome, ToolStarted
 from tests.controlplane.dashboard.reading import page_of, words

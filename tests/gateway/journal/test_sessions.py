@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from gateway import tasks
 from gateway.journal import batch, leases, reconcile
-from gateway.journal.closing import close_session
-from gateway.journal.entries import Begin, Close
+from gateway.journal.arrivals import Begin
+from gateway.journal.closing import Close, close_session
 from gateway.journal.errors import LeaseLost, Quarantined, Stale
 from gateway.journal.heads import Head, LockedSession
 from gateway.journal.ids import new_id

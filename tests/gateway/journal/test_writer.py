@@ -8,8 +8,8 @@ import pytest
 from django.db import OperationalError, connection, connections, transaction
 
 from gateway.journal import committer, leases, writer
+from gateway.journal.arrivals import Begin
 from gateway.journal.content import Piece
-from gateway.journal.entries import Begin
 from gateway.journal.errors import Overloaded, Unavailable
 from gateway.models import OpenCall, Session
 from tests.support.journal import evidence_of

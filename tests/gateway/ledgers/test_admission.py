@@ -7,8 +7,8 @@ import pytest
 from django.db import connection, connections, transaction
 
 from gateway.journal import leases
+from gateway.journal.arrivals import Begin
 from gateway.journal.batch import Placed, append
-from gateway.journal.entries import Begin
 from gateway.journal.errors import Busy, Quarantined
 from gateway.journal.sql import Sql
 from gateway.ledgers.accounts import accounts_of

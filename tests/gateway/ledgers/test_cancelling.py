@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from gateway.journal.entries import Begin
+from gateway.journal.arrivals import Begin
 from gateway.journal.writer import Writer
 from gateway.models import OpenCall, Session
 from gateway.receipts.events import Outcome

@@ -20,12 +20,13 @@ from hypothesis.stateful import (
 )
 
 from gateway.journal import leases
+from gateway.journal.arrivals import Begin
 from gateway.journal.attempts import Result
 from gateway.journal.batch import Placed, append
-from gateway.journal.entries import Begin, RaiseHold, Settle
 from gateway.journal.errors import Held, LeaseLost
 from gateway.journal.ids import new_id
 from gateway.journal.reconcile import reconcile_lost_calls
+from gateway.journal.settlements import RaiseHold, Settle
 from gateway.journal.sql import Sql
 from gateway.ledgers.accounts import accounts_of
 from gateway.ledgers.demands import ModelDemand
