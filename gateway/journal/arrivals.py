@@ -16,6 +16,7 @@ from gateway.journal.content import queued_size
 from gateway.journal.errors import Held, LeaseLost, Stale
 from gateway.journal.heads import OPEN, LockedSession
 from gateway.journal.opening import open_session
+from gateway.journal.settlements import Settle
 from gateway.journal.tool_calls import ToolIntent, start_tool_call
 from gateway.ledgers.admission import Admission
 from gateway.ledgers.demands import Demand
@@ -143,7 +144,7 @@ class Begin(msgspec.Struct):
                 session.begin_closing(self.ends_session)
         return placed
 
-    def retraction(self) -> "Settle | None":
+    def retraction(self) -> Settle | None:
         """What settles this call if it may have been admitted, but nobody is left to forward it."""
         if self.written and isinstance(self.first, Intent | ToolIntent) and not self.refusal:
             result = Result.not_sent(self.first.event, self.claims)
