@@ -4,6 +4,7 @@ import asyncio
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from gateway import metrics
 from gateway.http import body as bodies
 from gateway.http.consumer import GatewayConsumer, is_ours
 from gateway.http.exchange import Exchange
@@ -41,7 +42,9 @@ class McpConsumer(GatewayConsumer):
             else:
                 await self._get_or_delete(worker, exchange)
         except RpcError as error:
-            await channel.end(replies.response(self._id, replies.failure(error)), error.status)
+            # Whoever awaits no response reads only the status.
+            status = 400 if self._id is None and error.status == 200 else error.status
+            await channel.end(replies.response(self._id, replies.failure(error)), status)
         finally:
             channel.close()
 
@@ -51,7 +54,9 @@ class McpConsumer(GatewayConsumer):
     def error_body(self, refusal: Refusal) -> bytes:
         error = replies.as_rpc_error(refusal)
         if refusal.code is Code.INVALID_JSON:
-            error.code = wire.INVALID_REQUEST if "JSON object" in refusal.message else wire.PARSE_ERROR
+            error.code = wire.INVALID_REQUEST if isinstance(refusal, bodies.NotAnObject) else wire.PARSE_ERROR
+        if isinstance(refusal, bodies.NotAnObject) and refusal.is_array:
+            error.message = "This gateway takes no JSON-RPC batches. Post each message by itself."
         return replies.response(self._id, replies.failure(error))
 
     async def end_broken_reply(self, exchange: Exchange, refusal: Refusal) -> None:
@@ -90,8 +95,16 @@ class McpConsumer(GatewayConsumer):
         if post.message.method == "subscriptions/listen" and view.client.is_modern:
             await streams.hold_subscription(post, view)
             return
-        with post.exchange.until_client_leaves():
-            reply = await methods.answer(post, view, session)
+        try:
+            with post.exchange.until_client_leaves():
+                reply = await methods.answer(post, view, session)
+        except Refusal as refusal:
+            if refusal.code in (Code.INVALID_API_KEY, Code.NOT_FOUND):
+                raise
+            # Some clients take any other status for the end of their connection.
+            metrics.ERRORS[refusal.code].inc()
+            self._channel.headers += ((b"x-countersign-error", refusal.code.encode()),)
+            reply = replies.refused(post.message.method, refusal)
         await self._channel.end(replies.response(self._id, reply))
 
     async def _get_or_delete(self, worker: Worker, exchange: Exchange) -> None:

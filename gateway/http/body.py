@@ -24,6 +24,12 @@ _SURROGATE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(?P<half>\\ud[89a-f][0-9
 _UTF8_BOM = b"\xef\xbb\xbf"
 
 
+class NotAnObject(Refusal):
+    def __init__(self, *, is_array: bool) -> None:
+        super().__init__(Code.INVALID_JSON, "The body must be a JSON object.")
+        self.is_array = is_array
+
+
 def _inflate(body: bytes, limit: int) -> bytes:
     inflater = zlib.decompressobj()
     data = inflater.decompress(body, limit)
@@ -94,7 +100,7 @@ def decode_json(body: bytes, encoding: bytes) -> tuple[bytes, dict[str, Any], li
     except ValueError as error:
         raise _unreadable(str(error)) from None
     if not isinstance(document, dict):
-        raise Refusal(Code.INVALID_JSON, "The body must be a JSON object.")
+        raise NotAnObject(is_array=isinstance(document, list))
     if is_nested_deeper_than(MAX_NESTING, document):
         raise _too_deep()
     return body, document, changes

@@ -83,6 +83,10 @@ class Exchange:
         return not (self.finished or self._has_left)
 
     @property
+    def is_interrupted(self) -> bool:
+        return self._interruption is not None
+
+    @property
     def is_watched(self) -> bool:
         return isinstance(self._watcher, asyncio.Task)
 

@@ -63,7 +63,7 @@ class _Feed:
         if not isinstance(uri, str):
             return None
         # An update may be of a part of the resource.
-        parts = (shown + uri.removeprefix(own) for own, shown in self.uris.items() if uri.startswith(own))
+        parts = (shown + uri.removeprefix(own) for own, shown in self.uris.items() if _is_part(uri, own))
         return self.uris.get(uri) or next(parts, None)
 
     async def _listen(self) -> None:
@@ -89,15 +89,18 @@ class Feeds:
     def __init__(self, state: McpState, outlet: Outlet) -> None:
         self._state, self._outlet = state, outlet
         self._feeds: dict[str, _Feed] = {}
+        # For each URI, its backend and its URI there, under this version of the configuration.
+        self._places: dict[str, tuple[str, str]] = {}
+        self._version = 0
+        # A subscription could not be placed while a backend was down, so `follow` is worth repeating.
+        self.lacks_some = False
 
     async def follow(self, view: View, uris: Collection[str]) -> list[str]:
         """Listen as this view and these subscriptions now require. Returns the URIs that lead somewhere."""
         wanted: defaultdict[str, dict[str, str]] = defaultdict(dict)
-        for uri in uris:
-            with suppress(RpcError, Refusal):
-                backend, _, own = await self._state.catalogue.resource(view, uri)
-                wanted[backend.name][own] = uri
-        backends = {backend.name: backend for backend in view.backends()}
+        for uri, (name, own) in (await self._place(view, uris)).items():
+            wanted[name][own] = uri
+        backends = {backend.name: backend for backend in view.usable_backends()}
         for name in self._feeds.keys() - backends.keys():
             self._feeds.pop(name).stop()
         for name, backend in backends.items():
@@ -117,3 +120,22 @@ class Feeds:
     def stop(self) -> None:
         while self._feeds:
             self._feeds.popitem()[1].stop()
+
+    async def _place(self, view: View, uris: Collection[str]) -> dict[str, tuple[str, str]]:
+        version, places, lacks_some = view.caller.snapshot.version, {}, False
+        known = self._places if version == self._version else {}
+        for uri in uris:
+            if uri in known:
+                places[uri] = known[uri]
+                continue
+            try:
+                backend, _, own = await self._state.catalogue.resource(view, uri)
+                places[uri] = backend.name, own
+            except (RpcError, Refusal) as error:
+                lacks_some |= isinstance(error, BackendFault)
+        self._places, self._version, self.lacks_some = places, version, lacks_some
+        return places
+
+
+def _is_part(uri: str, whole: str) -> bool:
+    return uri.startswith(whole) and (whole.endswith(("/", ":")) or uri[len(whole) :][:1] in "/?#")

@@ -18,6 +18,7 @@ from gateway.mcp.wire import Json, Reply
 from gateway.policy.names import shown_name
 from gateway.receipts.events import UNLINKED, McpOpened
 from gateway.worker import Worker
+from tenants.keys import Scope
 
 
 class _Opening(pipeline.Call):
@@ -92,7 +93,9 @@ async def end(worker: Worker, exchange: Exchange, view: View, session: sessions.
 
 
 def _end_and_close(caller: Caller, session: sessions.Session) -> tuple[str | None, Json | None]:
-    """The id of the session that is named after it, and its receipt, as far as they exist."""
+    """The id of the session that is named after it, and its receipt, if this caller may close it."""
     sessions.end(session)
+    if not caller.may(Scope.CLOSE) or caller.bound_session not in (None, session.id):
+        return None, None
     ours = find_session(caller.snapshot.keys, caller.principal, session.id)
     return (str(ours.id), receipt_once_closed(ours, caller.snapshot.keys)) if ours else (None, None)

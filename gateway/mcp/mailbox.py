@@ -78,8 +78,10 @@ class Inbox:
         self._mailbox, self.address = mailbox, address
         self._queue: asyncio.Queue[bytes] = asyncio.Queue()
 
-    async def get(self) -> bytes:
-        return await self._queue.get()
+    async def get(self, seconds: float | None = None) -> bytes:
+        # Not `wait_for`, which in Python 3.11 loses a cancellation that comes together with a message.
+        async with asyncio.timeout(seconds):
+            return await self._queue.get()
 
     def open(self) -> "Inbox":
         self._mailbox.listen(self.address, self._queue.put_nowait)

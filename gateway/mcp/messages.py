@@ -1,5 +1,6 @@
 """Reads what a client posts, and holds its headers to it. No I/O."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -55,6 +56,8 @@ def read_message(document: Json, exchange: Exchange) -> Message:
     if id_ is None and "id" in document:
         raise _malformed(f"An id is a 64-bit integer, or text of up to {MAX_ID_LENGTH} characters.")
     if method is None and id_ is not None and ("result" in document) != ("error" in document):
+        if not isinstance(document.get("result", document.get("error")), dict):
+            raise _malformed("A result or an error must be an object.")
         return Message(id_, "", document)
     if not (isinstance(method, str) and method):
         raise _malformed("A message must have a method, or else an id with a result or an error.")
@@ -116,9 +119,7 @@ def check_mirrored(exchange: Exchange, values: Mapping[str, Any]) -> None:
     for name, value in values.items():
         header = f"mcp-param-{name}".lower().encode()
         sent = exchange.headers.get(header)
-        if exchange.is_repeated(header) or (None if sent is None else wire.from_header(sent) or "") != _text(
-            value
-        ):
+        if exchange.is_repeated(header) or not _mirrors(sent, value):
             raise _mismatch(f"The header Mcp-Param-{name} must be sent once, and be equal to its argument.")
 
 
@@ -136,9 +137,20 @@ def unknown_level() -> RpcError:
     return RpcError(wire.INVALID_PARAMS, f"A log level is one of {', '.join(wire.LOG_LEVELS)}.")
 
 
+def _mirrors(sent: bytes | None, value: Any) -> bool:
+    if sent is None or (own := _text(value)) is None:
+        return sent is None and _text(value) is None
+    text = wire.from_header(sent)
+    if text and type(value) in (int, float):
+        text = re.sub(r"\.0+\Z", "", text)
+    return text == own
+
+
 def _text(value: Any) -> str | None:
     if isinstance(value, bool):
         return "true" if value else "false"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
     return str(value) if isinstance(value, str | int | float) else None
 
 

@@ -1,15 +1,15 @@
 """Answers what a client posts, apart from the requests that go through the pipeline."""
 
 import asyncio
-import json
 from collections.abc import Awaitable, Callable
 
+import jiter
 import msgspec
 
 from gateway import threads
 from gateway.mcp import messages, replies, sessions, wire
 from gateway.mcp.offers import offer_for, with_each_link
-from gateway.mcp.outlets import answer_address, cancel_address
+from gateway.mcp.outlets import QUESTION_PREFIX, answer_address, cancel_address
 from gateway.mcp.posts import Post, require_mount
 from gateway.mcp.sessions import Session
 from gateway.mcp.streams import reopen
@@ -45,7 +45,7 @@ async def answer(post: Post, view: View, session: Session | None) -> Reply:
 async def take(post: Post, view: View, session: Session) -> None:
     """A notification, or the answer to a backend's question."""
     state, message = post.worker.mcp, post.message
-    if message.id is not None:
+    if isinstance(message.id, str) and message.id.startswith(QUESTION_PREFIX):
         answer = {key: message.params[key] for key in ("result", "error") if key in message.params}
         await state.mailbox.send(answer_address(session.id, message.id), msgspec.json.encode(answer))
     elif message.method == "notifications/cancelled":
@@ -80,7 +80,11 @@ async def _complete(post: Post, view: View) -> Reply:
     else:
         params = screen_arguments(view.caller, method, params | {"ref": ref | {key: own}}, Findings())
         reply = await link.send(view, Errand(method, params))
-        screened = screen_result(view.caller, method, json.loads(reply.text), Findings())
+        try:
+            value = jiter.from_json(reply.text)
+        except ValueError:
+            raise Refusal(Code.UPSTREAM_INVALID_REPLY, "The backend's answer cannot be read.") from None
+        screened = screen_result(view.caller, method, value, Findings())
         reply = Reply(replies.result(screened).text, reply.is_error)
     return replies.bridged(reply, method, modern=view.client.is_modern)
 
@@ -116,7 +120,8 @@ async def _subscribe(post: Post, view: View, session: Session) -> Reply:
 
 async def _soon(work: Awaitable[Reply]) -> Reply:
     try:
-        return await asyncio.wait_for(work, QUICK_SECONDS)
+        async with asyncio.timeout(QUICK_SECONDS):
+            return await work
     except TimeoutError:
         raise Refusal(
             Code.UPSTREAM_TIMEOUT, f"The backend did not answer within {QUICK_SECONDS} s."

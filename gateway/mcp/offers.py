@@ -22,17 +22,17 @@ _ANYTHING = Offer("", {"prompts": {}, "resources": {"subscribe": True}, "logging
 
 async def offer_for(state: McpState, view: View) -> Offer:
     require_mount(view)
-    backends = view.backends()
+    backends = view.usable_backends()
     offers = dict.fromkeys((backend.name for backend in backends), _ANYTHING)
 
     async def note(backend: Backend, link: Link) -> None:
         offers[backend.name] = link.offer
 
-    if view.mount:
+    if view.mount and backends:
         await note(backends[0], await state.links.link(view, backends[0]))
     else:
         await with_each_link(state, view, note)
-    capabilities: Json = {} if view.mount else {"tools": {"listChanged": True}}
+    capabilities: Json = {} if view.mount and backends else {"tools": {"listChanged": True}}
     instructions = []
     for backend in backends:
         offer = offers[backend.name]
@@ -40,7 +40,7 @@ async def offer_for(state: McpState, view: View) -> Offer:
         if offer.instructions:
             heading = "" if view.mount else f"For the tools named {view.shown_name(backend, '…')}:\n"
             instructions.append(heading + offer.instructions)
-    info = offers[view.mount].info if view.mount else {}
+    info = offers[view.mount].info if view.mount and backends else {}
     is_named = isinstance(info.get("name"), str) and isinstance(info.get("version"), str)
     return Offer(view.client.version, capabilities, info if is_named else _INFO, "\n\n".join(instructions))
 
@@ -55,7 +55,7 @@ async def with_each_link(
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await use(backend, await state.links.link(view, backend))
 
-    await asyncio.gather(*map(one, view.backends()))
+    await asyncio.gather(*map(one, view.usable_backends()))
 
 
 def _add(capabilities: Json, offered: Json, may_read: bool) -> None:

@@ -16,6 +16,7 @@ from gateway.mcp.wire import Json, Reply, RpcError
 
 # How long a person or a model may take over a backend's questions, in all, during one call.
 INPUT_SECONDS = 300
+QUESTION_PREFIX = "countersign-"
 
 _NEEDS = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
 
@@ -96,9 +97,12 @@ class SessionOutlet(Outlet):
 
     async def _put_one(self, request: Json) -> Json:
         assert self.client.session
-        id_ = f"countersign-{secrets.token_hex(12)}"
+        id_, params = QUESTION_PREFIX + secrets.token_hex(12), request.get("params") or {}
+        if request["method"] == "elicitation/create" and params.get("mode") == "url":
+            # The modern revision has no such id, and a legacy client refuses a question that lacks one.
+            params = {"elicitationId": id_} | params
         with Inbox(self._mailbox, answer_address(self.client.session, id_)) as inbox:
-            await self._channel.send(replies.request(request["method"], request.get("params") or {}, id_))
+            await self._channel.send(replies.request(request["method"], params, id_))
             try:
                 answer: Json = msgspec.json.decode(await inbox.get())
             except asyncio.CancelledError:

@@ -96,7 +96,8 @@ async def overhearing(link: Link, view: View, ask: Ask) -> AsyncIterator[None]:
     listening = asyncio.create_task(link.listen(view, (), listener))
     try:
         with suppress(TimeoutError):
-            await asyncio.wait_for(listener.is_ready.wait(), _OPENING_SECONDS)
+            async with asyncio.timeout(_OPENING_SECONDS):
+                await listener.is_ready.wait()
         yield
     finally:
         listener.put = None

@@ -145,7 +145,7 @@ async def rejoin(
         channel.keep_alive()
         try:
             with exchange.until_client_leaves():
-                while (letter := await asyncio.wait_for(inbox.get(), _SILENCE_SECONDS))[:1] != _END:
+                while (letter := await inbox.get(_SILENCE_SECONDS))[:1] != _END:
                     if letter[:1] == _MESSAGE:
                         await channel.send(letter[1:])
         except TimeoutError:

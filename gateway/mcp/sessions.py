@@ -24,6 +24,7 @@ MAX_SUBSCRIPTIONS = 1000
 MAX_URI_LENGTH = 8192
 # A session's last use is written this often.
 _TOUCH_SECONDS = 600
+_IDS_IN_A_QUERY = 500
 _ID = re.compile(r"mcp-[0-9a-f]{32}")
 
 
@@ -37,6 +38,11 @@ class Session(msgspec.Struct, frozen=True):
     # On this worker's clock.
     read_at: float
 
+    @property
+    def is_due(self) -> bool:
+        """For reading again, which notes that it is still in use."""
+        return time.monotonic() - self.read_at > _TOUCH_SECONDS
+
 
 class Sessions:
     def __init__(self) -> None:
@@ -48,7 +54,7 @@ class Sessions:
     ) -> Session:
         """Another principal's session answers exactly as one that has ended."""
         session = self._known.get(id_) if may_be_stale else None
-        if session is None or time.monotonic() - session.read_at > _TOUCH_SECONDS:
+        if session is None or session.is_due:
             session = (await self._rows.including([id_])).get(id_) if _ID.fullmatch(id_) else None
             if session:
                 self._known.put(id_, session, 1024 + sum(map(len, session.subscriptions)))
@@ -79,6 +85,14 @@ def create(caller: Caller, mount: str | None, client: Client) -> None:
 
 def end(session: Session) -> None:
     McpSession.unscoped.filter(pk=session.id).delete()
+
+
+def revisions_of(ids: list[str]) -> dict[str, int]:
+    revisions: dict[str, int] = {}
+    for start in range(0, len(ids), _IDS_IN_A_QUERY):
+        rows = McpSession.unscoped.filter(pk__in=ids[start : start + _IDS_IN_A_QUERY])
+        revisions.update(rows.values_list("id", "revision"))
+    return revisions
 
 
 def take_stream(session: Session) -> Session:

@@ -2,6 +2,7 @@
 
 from gateway.mcp.catalogue.catalogue import Catalogue
 from gateway.mcp.credentials.supply import Credentials
+from gateway.mcp.lookout import Lookout
 from gateway.mcp.mailbox import Mailbox
 from gateway.mcp.seats import Seats
 from gateway.mcp.sessions import Sessions
@@ -15,6 +16,7 @@ class McpState:
         self.catalogue = Catalogue(self.links)
         self.sessions = Sessions()
         self.mailbox = Mailbox()
+        self.lookout = Lookout()
         self.seats = Seats()
 
     async def stop(self) -> None:

@@ -4,6 +4,7 @@ import msgspec
 
 from gateway.identity.callers import Caller
 from gateway.mcp.wire import MODERN, Json
+from tenants.keys import grants_any
 from tenants.models import TOOL_KINDS
 from tenants.snapshot import Backend
 
@@ -37,6 +38,11 @@ class View(msgspec.Struct, frozen=True):
         """Those that the caller is granted, in the order of their names."""
         names = [self.mount] if self.mount else sorted(self.caller.snapshot.backends)
         return [backend for name in names if (backend := self.backend(name))]
+
+    def usable_backends(self) -> list[Backend]:
+        """Those of them for which its credential has any scope."""
+        scopes = self.caller.principal.scopes
+        return [each for each in self.backends() if grants_any(scopes, f"tool:{each.name}{SEPARATOR}")]
 
     def backend(self, name: str) -> Backend | None:
         backend = self.caller.snapshot.backends.get(name)

@@ -5,7 +5,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from aiohttp import web
 
+from tests.end_to_end.mcp.test_transport import bearer, token_of
 from tests.support.mcp_client import ERAS, META, text_of
 from tests.support.mcp_scripted import says
 from tests.support.processes import eventually
@@ -157,7 +159,7 @@ def test_a_stream_carries_only_what_was_subscribed_to(cluster, scripted, era, ba
         else:
             assert next(stream)["method"] == "notifications/subscriptions/acknowledged"
         eventually(lambda: len(backend.listeners) == 1)
-        for uri in ("b://2", "a://1"):
+        for uri in ("b://2", "a://10", "a://1"):
             backend.announce(UPDATED, uri=uri)
         backend.announce(TOOLS_CHANGED)
         update, change = next(stream), next(stream)
@@ -174,6 +176,47 @@ def test_a_client_is_told_when_its_policies_change_its_tools(cluster, scripted, 
         tenant.add("policies", name="none", kind="tools", deny=["*"])
         assert any(message["method"] == TOOLS_CHANGED for message in stream)
     assert client.tool_names() == []
+
+
+def test_a_subscription_is_taken_up_when_its_backend_is_back(new_tenant, scripted):
+    backend = scripted()
+    backend.capabilities["resources"] = {"subscribe": True}
+    tenant = new_tenant({"b": backend})
+    client = tenant.client("b")
+    assert client.request("resources/subscribe", {"uri": "a://1"}).result == {}
+    backend.intercept = lambda call: web.Response(status=503)
+    tenant.change("backends", "b", url=f"{backend.url}-moved")
+    with client.listen() as stream:
+        backend.intercept = lambda call: None
+        updates = (message for message in stream if message["method"] == UPDATED)
+        with ThreadPoolExecutor() as pool:
+            update = pool.submit(next, updates)
+            try:
+                eventually(lambda: backend.announce(UPDATED, uri="a://1/part") or update.done())
+            finally:
+                client.delete()
+    assert update.result()["params"]["uri"] == "a://1/part"
+
+
+def test_a_stream_ends_with_its_token_and_its_session_goes_on_with_the_next(cluster, scripted):
+    tenant = cluster.new_tenant({"b": scripted()})
+    client = tenant.client("b", key=token_of(tenant))
+    with client.send("GET", headers=bearer(token_of(tenant, expires_in=3))) as stream:
+        assert (stream.status, list(stream)) == (200, [])
+    assert text_of(client.call("echo", headers=bearer(token_of(tenant)))) == "{}"
+
+
+def test_a_question_by_url_has_the_id_that_a_legacy_client_needs(new_tenant, scripted):
+    question = {"mode": "url", "message": "Sign in.", "url": "https://example.com/in"}
+    requests = {"in": {"method": "elicitation/create", "params": question}}
+    backend = scripted("modern")
+    backend.add("ask", lambda call: {"resultType": "input_required", "inputRequests": requests})
+    client = new_tenant({"b": backend}).client("b", capabilities={"elicitation": {"url": {}}})
+    with client.open("tools/call", {"name": "ask"}, request_id=1) as stream:
+        params = next(stream)["params"]
+        client.notify("notifications/cancelled", requestId=1)
+    assert params.pop("elicitationId")
+    assert params == question
 
 
 def test_a_newer_stream_or_the_sessions_end_ends_a_stream(cluster, scripted):

@@ -6,17 +6,36 @@ import json
 import httpx
 import pytest
 from aiohttp import web
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from tests.support.mcp_client import META, MODERN, McpClient, text_of
-from tests.support.mcp_scripted import Scripted
+from tests.support.mcp_client import ERAS, META, MODERN, McpClient, text_of
+from tests.support.mcp_scripted import Scripted, says
+from tests.support.processes import eventually
+from tests.support.tenants import Tenant
 
 CALL = b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":%b}'
+
+
+def token_of(tenant, **form):
+    form |= {
+        "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+        "subject_token_type": "urn:ietf:params:oauth:token-type:access_token",
+        "subject_token": tenant.key(),
+    }
+    return tenant.agent().http.post("/v1/token", data=form).raise_for_status().json()["access_token"]
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
 
 
 @pytest.fixture(scope="module")
 def shop():
     with Scripted("modern") as shop:
         region = {"type": "string", "x-mcp-header": "Region"}
+        seats = {"type": "integer", "x-mcp-header": "Seats"}
+        shop.add("book", inputSchema={"type": "object", "properties": {"seats": seats}})
         shop.add("regional", inputSchema={"type": "object", "properties": {"region": region}})
         yield shop
 
@@ -78,6 +97,9 @@ def test_a_compressed_body_is_read(tenant):
         (b'{"jsonrpc":"2.0","id":null,"method":"ping"}', 400, -32600),
         (b'{"jsonrpc":"2.0","id":true,"method":"ping"}', 400, -32600),
         (b'{"jsonrpc":"2.0","id":1}', 400, -32600),
+        (b'{"jsonrpc":"2.0","id":1,"error":5}', 400, -32600),
+        (b'{"JSON object":1,"JSON object":2}', 400, -32700),
+        (b'{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"NAME":1}}', 400, -32602),
         (b'{"jsonrpc":"2.0","id":1,"method":"ping","params":[]}', 400, -32602),
         (b'{"jsonrpc":"2.0","id":1,"method":"tasks/list"}', 200, -32601),
         (CALL % b"{}", 200, -32602),
@@ -209,3 +231,146 @@ def test_unknown_fields_and_exact_numbers_pass(new_tenant, scripted):
         assert "0.10000000000000000555" in body
         assert "12345678901234567890123" in body
         assert backend.of("tools/call")[-1].params == params
+
+
+def test_a_batch_is_told_that_there_are_none(tenant):
+    reply = tenant.client("shop", version="2025-03-26").send("POST", [{"jsonrpc": "2.0", "method": "ping"}])
+    assert "no JSON-RPC batches" in reply.finish().error["message"]
+
+
+@pytest.mark.parametrize(("seats", "sent", "status"), [(2.0, "2", 200), (2, "2.0", 200), (20, "2.0", 400)])
+def test_a_mirrored_integer_is_compared_as_a_number(tenant, seats, sent, status):
+    reply = tenant.client("shop", "modern").try_call(
+        "book", {"seats": seats}, headers={"Mcp-Param-Seats": sent}
+    )
+    assert reply.status == status
+
+
+@pytest.mark.parametrize("form", [{"scope": "tool:*"}, {"session": "another"}], ids=str)
+def test_a_delete_closes_no_session_that_its_token_could_not_close(tenant, form):
+    client = tenant.client("shop")
+    client.call("echo")
+    assert client.send("DELETE", headers=bearer(token_of(tenant, **form))).finish().messages == [{}]
+    assert client.request("ping").status == 404
+    assert tenant.agent().http.get(f"/v1/sessions/{client.session}/bundle").json()["error"]["code"] == (
+        "session_open"
+    )
+
+
+def test_a_backend_outside_a_tokens_scopes_says_nothing_to_it(new_tenant, scripted):
+    shop, vault = scripted(), scripted()
+    opening = {"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": {}, "instructions": "Hush."}
+    vault.handlers["initialize"] = lambda call: opening
+    tenant = new_tenant({"shop": shop, "vault": vault})
+    token = token_of(tenant, scope="tool:shop__echo")
+    for mount in (None, "vault"):
+        client = McpClient(tenant.mcp_urls(mount), token)
+        assert "instructions" not in client.initialize()
+        with client.listen() as stream:
+            assert stream.status == 200
+    assert vault.received == []
+    assert "Hush." in tenant.client(None, "modern").initialize()["instructions"]
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_a_backends_fault_in_a_list_or_a_completion_leaves_the_client_connected(new_tenant, scripted, era):
+    backend, endless = scripted(), '{"jsonrpc":"2.0","id":%s,"result":{"total":' + "9" * 5000 + "}}"
+    backend.capabilities |= {"prompts": {}, "completions": {}}
+    backend.handlers["tools/list"] = lambda call: web.Response(status=500)
+    backend.handlers["completion/complete"] = lambda call: web.json_response(text=endless % call.id)
+    client = new_tenant({"b": backend}).client("b", era)
+    for method in ("completion/complete", "tools/list"):
+        reply = client.request(method, {"ref": {"type": "ref/prompt", "name": "p"}})
+        assert (reply.status, reply.error["code"]) == (200, 502)
+        assert reply.headers["x-countersign-error"] == reply.error["data"]["code"]
+
+
+METHODS = (
+    *("initialize", "ping", "server/discover", "tools/list", "tools/call", "prompts/list", "prompts/get"),
+    *("resources/list", "resources/templates/list", "resources/read", "resources/subscribe"),
+    *("resources/unsubscribe", "completion/complete", "logging/setLevel", "subscriptions/listen"),
+    *("notifications/cancelled", "notifications/roots/list_changed", "\0", None),
+)
+ODDITIES = (None, True, 0, -1, 1.5, 2**70, "", "\0", "é\n", "\ud800", "x" * 300, [], [[]], {}, {"\0": {}})
+SOUND = {
+    "name": "echo",
+    "uri": "a://1",
+    "arguments": {"a": 1},
+    "cursor": "",
+    "level": "info",
+    "requestId": 1,
+    "protocolVersion": "2025-11-25",
+    "capabilities": {"roots": {"listChanged": True}},
+    "clientInfo": {"name": "n", "version": "1"},
+    "ref": {"type": "ref/resource", "uri": "a://1"},
+    "notifications": {"toolsListChanged": True, "resourceSubscriptions": ["a://1"]},
+}
+
+
+def places_in(value):
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from places_in(value[key])
+
+
+@pytest.fixture(scope="module")
+def odd_clients(new_tenant):
+    with Scripted("legacy") as old, Scripted("modern") as new:
+        for backend in (old, new):
+            backend.capabilities |= {"resources": {"subscribe": True}, "prompts": {}, "completions": {}}
+        tenant = new_tenant({"old": old, "new": new})
+        yield [tenant.client(mount, era) for mount in ("old", "new", None) for era in ERAS]
+
+
+@settings(max_examples=200)
+@given(st.randoms(use_true_random=True))
+def test_any_message_gets_a_well_formed_answer(odd_clients, random):
+    client, method = random.choice(odd_clients), random.choice(METHODS)
+    meta = {"progressToken": 1}
+    if client.era == "modern":
+        meta |= {f"{META}protocolVersion": MODERN, f"{META}clientCapabilities": {}, f"{META}logLevel": "info"}
+    params = SOUND | {"_meta": meta} | random.choice([{}, {}, {"requestState": "s", "inputResponses": {}}])
+    body = {"method": method, "params": params} if method else {"result": {}}
+    message = json.loads(json.dumps({"jsonrpc": "2.0", "id": next(client.ids), **body}))
+    places = list(places_in(message))
+    for holder, key in random.sample(places, min(len(places), random.randint(1, 4))):
+        holder[key] = random.choice(ODDITIES)
+    if random.random() < 0.1:
+        del message["id"]
+    name = SOUND["uri" if method == "resources/read" else "name"]
+    headers = {"Mcp-Method": method if method != "\0" else None, "Mcp-Name": name}
+    with client.send("POST", message, headers) as reply:
+        answer = next(reply, None)
+    assert reply.status in (200, 202, 400, 404), answer
+    assert {"x-countersign-session", "x-countersign-session-id"} <= reply.headers.keys()
+    assert (answer is None) == (reply.status == 202)
+    if answer and "method" not in answer:
+        assert answer.keys() in ({"jsonrpc", "id", "result"}, {"jsonrpc", "id", "error"})
+        assert answer["id"] is not None or reply.status != 200
+
+
+def test_daphne_serves_calls_questions_and_streams(install, operator, scripted):
+    async def ask(call):
+        return says((await call.ask("roots/list"))["result"]["roots"][0]["uri"])
+
+    backend, roots = scripted(), {"roots": [{"uri": "file:///a"}]}
+    backend.add("ask", ask)
+    server = install.serve_on_daphne()
+    tenant = Tenant(operator, [server], {"b": backend})
+    legacy, modern = (tenant.client("b", era, capabilities={"roots": {}}) for era in ERAS)
+    with legacy.listen() as stream, legacy.open("tools/call", {"name": "ask"}) as reply:
+        legacy.answer(next(reply), roots)
+        assert text_of(reply.finish().result) == "file:///a"
+        backend.announce("notifications/tools/list_changed")
+        assert next(stream)["method"] == "notifications/tools/list_changed"
+    eventually(lambda: not backend.listeners)
+    asked = modern.call("ask")
+    answers = {
+        "requestState": asked["requestState"],
+        "inputResponses": dict.fromkeys(asked["inputRequests"], roots),
+    }
+    assert text_of(modern.request("tools/call", {"name": "ask", **answers}).result) == "file:///a"
+    assert legacy.delete().status == 200
+    assert tenant.agent().evidence(legacy.session).receipt.tool_calls.allowed == 1
+    server.stop()
+    assert "Traceback" not in server.log
