@@ -8,7 +8,7 @@ from gateway.journal.errors import Unavailable
 from gateway.mcp.credentials.supply import Credentials, Presented
 from gateway.mcp.upstream.channel import Channel
 from gateway.mcp.upstream.endpoint import CALLERS_OWN_AUTH, Endpoint, Network
-from gateway.mcp.upstream.errands import BackendFault, Errand, Misfit
+from gateway.mcp.upstream.errands import BackendFault, Errand
 from gateway.mcp.upstream.handshake import greet
 from gateway.mcp.upstream.messages import Malformed, read_object
 from gateway.mcp.upstream.modern import ModernPeer
@@ -77,8 +77,11 @@ async def _check_plain(endpoint: Endpoint, view: View) -> tuple[Status, str]:
     errand = Errand("tools/list", {})
     try:
         listed = _listed(await Peer("", Channel(endpoint), PLAIN_OFFER).send(view, errand))
-    except Misfit:
-        detail = f"It answers tools/list with status {errand.status}, and may still take calls."
+    except BackendFault as fault:
+        if fault.is_outage or not errand.may_have_run:
+            raise
+        how = f"with status {errand.status}" if errand.status else "by closing the connection"
+        detail = f"It answers tools/list {how}, and may still take calls."
         return Status.WARN, f"{detail} Check {endpoint.backend.url}"
     return Status.OK, f"answers; {listed or 'it lists no tools'}"
 

@@ -3,59 +3,19 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from gateway.http.json_limits import is_nested_deeper_than
+from gateway.mcp.catalogue import shapes
+from gateway.mcp.wire import Json
 from gateway.policy.names import MAX_NAME
 
 MAX_ENTRY_BYTES = 1024**2
 MAX_URI = 8192
 # Clients' parsers give up at about twice this, and would lose every backend's entries.
 _MAX_DEPTH = 64
-
-
-class _Described(msgspec.Struct, kw_only=True, gc=False):
-    """What clients insist on. They refuse a whole list for one entry that lacks it."""
-
-    name: str
-    title: str | None = None
-    description: str | None = None
-    annotations: dict[str, Any] | None = None
-    icons: list[dict[str, Any]] | None = None
-    meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
-
-
-class _InputSchema(msgspec.Struct, gc=False):
-    type: Literal["object"]
-    properties: dict[str, Any] | None = None
-    required: list[str] | None = None
-
-
-class _Tool(_Described, rename="camel"):
-    input_schema: _InputSchema
-    output_schema: dict[str, Any] | None = None
-
-
-class _Argument(msgspec.Struct, gc=False):
-    name: str
-    description: str | None = None
-    required: bool | None = None
-
-
-class _Prompt(_Described):
-    arguments: list[_Argument] | None = None
-
-
-class _Resource(_Described, rename="camel"):
-    uri: str
-    mime_type: str | None = None
-
-
-class _Template(_Described, rename="camel"):
-    uri_template: str
-    mime_type: str | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -68,14 +28,20 @@ class Kind:
     key: str
     max_key: int
     max_entries: int
-    shape: type[_Described]
+    shape: type[shapes.Described]
 
 
-TOOLS = Kind("tools/list", "tools", "tools", "name", MAX_NAME, 20_000, _Tool)
-PROMPTS = Kind("prompts/list", "prompts", "prompts", "name", MAX_NAME, 20_000, _Prompt)
-RESOURCES = Kind("resources/list", "resources", "resources", "uri", MAX_URI, 100_000, _Resource)
+TOOLS = Kind("tools/list", "tools", "tools", "name", MAX_NAME, 20_000, shapes.Tool)
+PROMPTS = Kind("prompts/list", "prompts", "prompts", "name", MAX_NAME, 20_000, shapes.Prompt)
+RESOURCES = Kind("resources/list", "resources", "resources", "uri", MAX_URI, 100_000, shapes.Resource)
 TEMPLATES = Kind(
-    "resources/templates/list", "resourceTemplates", "resources", "uriTemplate", MAX_URI, 2000, _Template
+    "resources/templates/list",
+    "resourceTemplates",
+    "resources",
+    "uriTemplate",
+    MAX_URI,
+    2000,
+    shapes.Template,
 )
 KINDS = {kind.method: kind for kind in (TOOLS, PROMPTS, RESOURCES, TEMPLATES)}
 
@@ -85,9 +51,15 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     rest: bytes
     # Of a tool's canonical definition. Empty for other kinds.
     digest: str
+    # What each era's clients get in place of `rest`, where that differs.
+    modern: bytes = b""
+    legacy: bytes = b""
 
-    def text(self, kind: Kind, key: str) -> bytes:
-        return b'{"%b":%b%b' % (kind.key.encode(), msgspec.json.encode(key), self.rest)
+    def text(self, kind: Kind, key: str, rest: bytes = b"") -> bytes:
+        return b'{"%b":%b%b' % (kind.key.encode(), msgspec.json.encode(key), rest or self.rest)
+
+    def size(self) -> int:
+        return len(self.rest) + len(self.modern) + len(self.legacy)
 
 
 class Entries(msgspec.Struct, frozen=True):
@@ -98,7 +70,7 @@ class Entries(msgspec.Struct, frozen=True):
     skipped: int = 0
 
     def size(self) -> int:
-        return sum(len(entry.rest) + len(key) + 300 for key, entry in self.by_key.items())
+        return sum(entry.size() + len(key) + 300 for key, entry in self.by_key.items())
 
 
 NO_ENTRIES = Entries("none", {})
@@ -123,7 +95,7 @@ def _read(kind: Kind, text: msgspec.Raw) -> tuple[str, Entry] | None:
         return None
     try:
         definition = msgspec.json.decode(text)
-        msgspec.convert(definition, kind.shape)
+        read = msgspec.convert(definition, kind.shape)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
     key = definition[kind.key]
@@ -134,5 +106,11 @@ def _read(kind: Kind, text: msgspec.Raw) -> tuple[str, Entry] | None:
         return None
     digest = hashlib.sha256(canonical(definition)).hexdigest() if kind is TOOLS else ""
     del definition[kind.key]
+    modern = shapes.tidied(definition, read)
+    shown = (b"" if each == definition else _rest(each) for each in (modern, shapes.for_legacy(modern)))
     # Encoded anew, so that a repeated field cannot show a client anything but what was digested.
-    return key, Entry(b"," + msgspec.json.encode(definition)[1:] if definition else b"}", digest)
+    return key, Entry(_rest(definition), digest, *shown)
+
+
+def _rest(fields: Json) -> bytes:
+    return b"," + msgspec.json.encode(fields)[1:] if fields else b"}"

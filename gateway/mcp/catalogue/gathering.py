@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from gateway.mcp.catalogue.entries import NO_ENTRIES, TOOLS, Kind
-from gateway.mcp.catalogue.listings import HELD_SECONDS, Listing, Listings, offers, too_slow
+from gateway.mcp.catalogue.listings import Listing, Listings, offers, too_slow
 from gateway.mcp.catalogue.pins import require_recorded
 from gateway.mcp.upstream.links import Link, Links
 from gateway.mcp.views import View
@@ -64,7 +64,7 @@ class Gatherer:
                     self._leave(backend, tasks[backend.id])
         gathered = Gathered([], {})
         for backend in backends:
-            outcome = self._outcome(backend, tasks[backend.id], links.get(backend.id), kind)
+            outcome = self._outcome(view, backend, tasks[backend.id], links.get(backend.id), kind)
             if isinstance(outcome, Refusal):
                 gathered.faults[backend.name] = outcome
             else:
@@ -89,14 +89,18 @@ class Gatherer:
         return listing
 
     def _outcome(
-        self, backend: Backend, task: asyncio.Task[Listing], link: Link | None, kind: Kind
+        self, view: View, backend: Backend, task: asyncio.Task[Listing], link: Link | None, kind: Kind
     ) -> Listing | Refusal:
         if task.done():
             return error if isinstance(error := task.exception(), Refusal) else task.result()
         self._note_pace(backend, is_slow=True)
         # A backend that is always slow would otherwise never be listed.
-        late = link and self._listings.held(backend, link, kind, HELD_SECONDS)
-        return late if late and late.novelties is not None else too_slow(backend, kind, PATIENCE_SECONDS)
+        if link and (last := self._listings.last(backend, link, kind)):
+            return last
+        fault = too_slow(backend, kind, PATIENCE_SECONDS)
+        if kind is TOOLS:
+            self._links.left_out(view, backend, fault)
+        return fault
 
     def _leave(self, backend: Backend, task: asyncio.Task[Listing]) -> None:
         """A request that is still out runs on, for the lists that follow."""

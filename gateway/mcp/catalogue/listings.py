@@ -82,6 +82,13 @@ class Listings:
             return None
         return Listing(entries, held.novelties)
 
+    def last(self, backend: Backend, link: Link, kind: Kind) -> Listing | None:
+        """However old. It is only for showing: no call is routed by it."""
+        held = self._held.get((backend.id, link.key, kind))
+        if held is None or held.novelties is None or (entries := self._pages.entries(held.digest)) is None:
+            return None
+        return Listing(entries, held.novelties)
+
     async def fresh(self, view: View, backend: Backend, link: Link, kind: Kind) -> Listing:
         """As the backend has it now, or within the time that it said its list would hold."""
         held = self._held.get((backend.id, link.key, kind))

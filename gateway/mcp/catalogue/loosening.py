@@ -7,9 +7,19 @@ import re
 from typing import Any
 
 from gateway.mcp.wire import Json
-from tenants.policies.schemas import MAX_SCHEMA_PATTERNS, MAX_SCHEMA_VALUES, compile_schema, reference_target
+from tenants.policies.schemas import (
+    MAX_SCHEMA_PATTERNS,
+    MAX_SCHEMA_VALUES,
+    compile_schema,
+    reference_target,
+    weigh,
+)
 
 _MAX_DEPTH = 12
+# Of all its patterns, with counted repeats written out. Compiling takes up to about 20 µs for each.
+_MAX_PATTERN_LENGTH = 2000
+# To Python and Rust "ü" is a letter of a word, and to JSON Schema it is not.
+_WORD_CLASS = re.compile(r"\\[wWbB]")
 _PLAIN = {
     *("type", "enum", "const", "minLength", "maxLength", "minItems", "maxItems", "uniqueItems"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
@@ -49,6 +59,7 @@ class _Loosener:
         self._visits = 0
         self._losses = 0
         self._patterns: dict[str, bool] = {}
+        self._pattern_room = _MAX_PATTERN_LENGTH
 
     def copy(self, schema: Any, ancestors: tuple[int, ...]) -> Any:
         self._visits += 1
@@ -76,7 +87,7 @@ class _Loosener:
     def _keywords(self, schema: Json, inner: tuple[int, ...]) -> Json:
         kept: Json = {}
         for word, value in schema.items():
-            if word in _PLAIN or (word == "pattern" and self._is_linear(value)):
+            if word in _PLAIN or (word == "pattern" and self._is_kept(value)):
                 kept[word] = value
             elif word in _NESTED:
                 kept[word] = self.copy(value, inner)
@@ -85,7 +96,7 @@ class _Loosener:
             elif word in _LEFT or word == "pattern":
                 self._losses += 1
         if isinstance(by_pattern := schema.get("patternProperties"), dict):
-            if all(map(self._is_linear, by_pattern)):
+            if all(map(self._is_kept, by_pattern)):
                 kept["patternProperties"] = {key: self.copy(each, inner) for key, each in by_pattern.items()}
             else:
                 kept.pop("additionalProperties", None)
@@ -107,13 +118,20 @@ class _Loosener:
             self._losses += 1
             return {}
 
-    def _is_linear(self, pattern: Any) -> bool:
-        if not isinstance(pattern, str):
+    def _is_kept(self, pattern: Any) -> bool:
+        if not isinstance(pattern, str) or _WORD_CLASS.search(pattern):
             return False
         if pattern not in self._patterns and len(self._patterns) < MAX_SCHEMA_PATTERNS:
-            try:
-                compile_schema({"pattern": pattern})
-                self._patterns[pattern] = True
-            except ValueError:
-                self._patterns[pattern] = False
+            self._patterns[pattern] = len(pattern) <= self._pattern_room and self._compiles(pattern)
         return self._patterns.get(pattern, False)
+
+    def _compiles(self, pattern: str) -> bool:
+        schema = {"pattern": pattern}
+        if (length := max(weigh(schema)[0].per_character, len(pattern))) > self._pattern_room:
+            return False
+        self._pattern_room -= length
+        try:
+            compile_schema(schema)
+        except ValueError:
+            return False
+        return True

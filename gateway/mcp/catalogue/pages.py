@@ -3,13 +3,14 @@
 import asyncio
 import hashlib
 import logging
-import re
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
 import msgspec
 
+from gateway import threads
 from gateway.http.json_limits import has_more_values_than
+from gateway.mcp.catalogue import versions
 from gateway.mcp.catalogue.entries import NO_ENTRIES, TOOLS, Entries, Kind, read_entries
 from gateway.mcp.upstream.links import BackendFault, Errand, Link
 from gateway.mcp.views import View
@@ -27,7 +28,6 @@ _MAX_PAGE_VALUES = 2_000_000
 _PARSED_ON_THE_LOOP_BYTES = 64 * 1024
 # How a plain JSON-RPC server may say that it has no such method.
 _UNKNOWN_METHOD_STATUSES = {400, 404, 405, 422, 501}
-_ESCAPE = re.compile(rb"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f]\w\w)|.)", re.IGNORECASE)
 
 # Stands for the tools of a `jsonrpc` backend that lists none, and so takes any name.
 UNLISTED = Entries("unlisted", {})
@@ -45,7 +45,7 @@ class _Error(msgspec.Struct):
     code: int
 
 
-_read_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_read_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _read_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
@@ -67,15 +67,15 @@ class Pages:
         cursors: set[str] = set()
         cursor, size, count = None, 0, 0
         while True:
-            errand = Errand(kind.method, {"cursor": cursor} if cursor else {})
+            errand, reply = Errand(kind.method, {"cursor": cursor} if cursor else {}), None
             try:
                 reply = await link.send(view, errand)
                 if _has_no_such_list(kind, reply) and not pages:
                     return NO_ENTRIES, 0
                 page = self._page(backend, kind, reply)
             except BackendFault as fault:
-                answered = isinstance(fault, _NoList) or errand.status in _UNKNOWN_METHOD_STATUSES
-                if backend.kind == BackendKind.JSONRPC and answered and not pages:
+                is_plain = backend.kind == BackendKind.JSONRPC
+                if is_plain and not pages and await _lists_nothing(backend, errand, reply, fault):
                     return UNLISTED, 0
                 raise
             texts.append(reply.text)
@@ -96,7 +96,7 @@ class Pages:
         if reply.is_error:
             code = _error_code(reply)
             what = "an error" if code is None else f"the error {code}"
-            raise _NoList(
+            raise BackendFault(
                 Code.UPSTREAM_ERROR, f'The backend "{backend.name}" answered {kind.method} with {what}.'
             )
         key = kind, hashlib.sha256(reply.text).digest()
@@ -121,8 +121,13 @@ class Pages:
         return entries
 
 
-class _NoList(BackendFault):
-    """The backend answered, but not with a list."""
+async def _lists_nothing(backend: Backend, errand: Errand, reply: Reply | None, fault: BackendFault) -> bool:
+    """A plain server may fail in any way at a method that it lacks. One that has listed has it."""
+    if errand.status in _UNKNOWN_METHOD_STATUSES or (reply and _error_code(reply) == METHOD_NOT_FOUND):
+        return True
+    if fault.is_outage or not errand.may_have_run or fault.code is Code.UPSTREAM_REPLY_TOO_LARGE:
+        return False
+    return not await threads.read(versions.has_listed, backend.id)
 
 
 def _read_page(backend: Backend, kind: Kind, text: bytes) -> _Page:
@@ -136,18 +141,10 @@ def _read_page(backend: Backend, kind: Kind, text: bytes) -> _Page:
         seconds = min(ttl, 10**9) / 1000 if isinstance(ttl, int | float) and ttl > 0 else 0
         return _Page(hashlib.sha256(items).digest(), len(_read_items(items)), cursor, seconds)
     except (msgspec.DecodeError, KeyError, UnicodeError, RecursionError):
-        raise _NoList(
+        raise BackendFault(
             Code.UPSTREAM_INVALID_REPLY,
             f'The backend "{backend.name}" answered {kind.method} with something that is no such list.',
         ) from None
-
-
-def _read_members(text: bytes) -> dict[str, msgspec.Raw]:
-    try:
-        return _read_object(text)
-    except msgspec.DecodeError:
-        # JavaScript that cuts a description short can leave half a surrogate pair, which is no text.
-        return _read_object(_ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], text))
 
 
 def _has_no_such_list(kind: Kind, reply: Reply) -> bool:

@@ -57,7 +57,11 @@ class Resources:
             (
                 backend,
                 self._shower.renamed(
-                    kind, listing.entries, (backend.name, view.mount, contested), partial(rename, backend)
+                    view,
+                    kind,
+                    listing.entries,
+                    (backend.name, view.mount, contested),
+                    partial(rename, backend),
                 ),
             )
             for backend, listing in listings

@@ -15,6 +15,7 @@ from gateway.mcp.catalogue.entries import PROMPTS, TOOLS, Entries, Kind
 from gateway.mcp.catalogue.listings import Listing
 from gateway.mcp.views import SEPARATOR, View
 from gateway.mcp.wire import INVALID_PARAMS, Json, RpcError
+from gateway.policy.names import MAX_NAME
 from gateway.policy.tools import hides_tool, hiding_state
 from gateway.recent import Recent
 from tenants import vault
@@ -48,23 +49,27 @@ class Shower:
             full = f"{backend.name}{SEPARATOR}{name}"
             if name in withheld or not (has_all or caller.may(f"tool:{full}")):
                 return None
-            return None if hiding and hides_tool(caller, full) else view.shown_name(backend, name)
+            shown = view.shown_name(backend, name)
+            return None if len(shown) > MAX_NAME or (hiding and hides_tool(caller, full)) else shown
 
         basis = (backend.name, view.mount, withheld, has_all or caller.principal.scopes, hiding)
-        return self.renamed(TOOLS, listing.entries, basis, rename)
+        return self.renamed(view, TOOLS, listing.entries, basis, rename)
 
     def prompts(self, view: View, backend: Backend, listing: Listing) -> Shown:
         basis = backend.name, view.mount
-        return self.renamed(PROMPTS, listing.entries, basis, lambda name: view.shown_name(backend, name))
+        return self.renamed(
+            view, PROMPTS, listing.entries, basis, lambda name: view.shown_name(backend, name)
+        )
 
     def renamed(
-        self, kind: Kind, entries: Entries, basis: Hashable, rename: Callable[[str], str | None]
+        self, view: View, kind: Kind, entries: Entries, basis: Hashable, rename: Callable[[str], str | None]
     ) -> Shown:
         """`basis` is all that `rename` depends on. An entry that gets no name is left out."""
-        key = entries.digest, basis
+        is_modern = view.client.is_modern
+        key = entries.digest, is_modern, basis
         if (shown := self._shown.get(key)) is None:
             texts = [
-                entry.text(kind, name) + b","
+                entry.text(kind, name, entry.modern if is_modern else entry.legacy) + b","
                 for own, entry in entries.by_key.items()
                 if (name := rename(own))
             ]

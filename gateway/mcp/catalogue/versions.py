@@ -79,6 +79,10 @@ def raise_revision(tenant_id: int, backend_id: int) -> int:
     return state.revision
 
 
+def has_listed(backend_id: int) -> bool:
+    return ToolList.unscoped.filter(pk=backend_id).exclude(digest="").exists()
+
+
 def revisions(backend_ids: Collection[int]) -> dict[int, int]:
     found = dict.fromkeys(backend_ids, 0)
     for batch in _batches(list(backend_ids)):

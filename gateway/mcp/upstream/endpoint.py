@@ -113,7 +113,7 @@ class Endpoint:
             if status == 401 and may_retry and await credentials.rejected(view.caller, backend, presented):
                 may_retry = False
                 continue
-            raise self._refusal(backend, status, is_for_tool=tool is not None)
+            raise self._refusal(backend, response, is_for_tool=tool is not None)
 
     def fault(
         self,
@@ -184,9 +184,14 @@ class Endpoint:
                 raise self.invalid("it is not HTTP") from None
             raise self.cut() from None
 
-    def _refusal(self, backend: Backend, status: int, *, is_for_tool: bool) -> BackendFault:
-        if status < 400:
-            what = "answered with a redirect, which is never followed. An admin must give it its final URL"
+    def _refusal(
+        self, backend: Backend, response: aiohttp.ClientResponse, *, is_for_tool: bool
+    ) -> BackendFault:
+        if (status := response.status) < 400:
+            remedy = "give it its final URL"
+            if response.headers.get("Location") in (f"{backend.url}/", f"{self._url.path}/"):
+                remedy = "add a slash to the end of its URL"
+            what = f"answered with a redirect, which is never followed. An admin must {remedy}"
             return self.fault(Code.UPSTREAM_REDIRECT, what, is_outage=True)
         is_callers = backend.settings.auth.kind in CALLERS_OWN_AUTH or (status == 403 and is_for_tool)
         what = (

@@ -1,7 +1,7 @@
 """What the rest of the gateway hands to a link, and what it gets back."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import msgspec
 
@@ -38,6 +38,14 @@ class Listener(Protocol):
 
     async def ask(self, requests: Mapping[str, Json]) -> Mapping[str, Json]:
         """Put requests, each a `method` and `params`, to the client. Each gets a `result` or an `error`."""
+
+
+@runtime_checkable
+class RunningCall(Protocol):
+    """A listener that stands for a call, and so may be asked what a shared session asks."""
+
+    @property
+    def takes_questions(self) -> bool: ...
 
 
 class Errand(msgspec.Struct):

@@ -57,7 +57,7 @@ async def discover(endpoint: Endpoint, view: View) -> tuple[Channel, Offer] | No
             return None
         raise
     _require_service(endpoint, errand)
-    result = {} if reply.is_error else _read(endpoint, trip.redacted(reply))
+    result = {} if reply.is_error else _read(endpoint, await trip.redacted(reply))
     versions = result.get("supportedVersions")
     if not isinstance(versions, list) or MODERN not in versions:
         return None

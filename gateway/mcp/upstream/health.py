@@ -35,7 +35,7 @@ class Health:
     def up(self, protocol: str) -> None:
         if self.fault or protocol != self._protocol or time.monotonic() > self._recheck_at:
             self.fault, self._protocol = None, protocol
-            self._report()
+            self.report()
 
     def back_off(self, view: View, fault: BackendFault) -> None:
         """A handshake has failed."""
@@ -46,9 +46,13 @@ class Health:
         is_news = self.fault is None or self.fault.message != fault.message
         self.fault = copy_of(fault)
         if is_news or time.monotonic() > self._recheck_at:
-            self._report()
+            self.report()
 
-    def _report(self) -> None:
+    async def stored(self) -> BackendHealth | None:
+        tenant_id, backend_id = self._ids
+        return await threads.read(BackendHealth.of(tenant_id).filter(backend_id=backend_id).first)
+
+    def report(self) -> None:
         self._recheck_at, self._is_due = time.monotonic() + RECHECK_SECONDS, True
         if not self._is_writing:
             self._is_writing = True

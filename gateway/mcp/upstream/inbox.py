@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -9,12 +10,15 @@ import msgspec
 from gateway.mcp.upstream.channel import Channel
 from gateway.mcp.upstream.errands import Listener
 from gateway.mcp.upstream.messages import Message, write_message
+from gateway.mcp.upstream.reading import INLINE_BYTES
 from gateway.mcp.upstream.redaction import Redactor
 from gateway.mcp.views import View
 from gateway.mcp.wire import INTERNAL_ERROR, METHOD_NOT_FOUND, SUBSCRIPTION_KEY, Json, RpcError
 from gateway.refusals import Refusal
 
 MAX_OPEN_REQUESTS = 64
+# A larger one is dropped, since many may wait for a slow client.
+MAX_NOTIFICATION_BYTES = 256 * 1024
 NOBODY_TO_ASK = {"error": {"code": METHOD_NOT_FOUND, "message": "No client is there to answer this."}}
 _NO_ANSWER = {"error": {"code": INTERNAL_ERROR, "message": "The client gave no answer."}}
 
@@ -47,7 +51,10 @@ class Inbox:
         """Raises Malformed."""
         if (method := message.method) is None:
             return
-        params = redactor.read(bytes(message.params), is_error=method == "notifications/message")
+        if message.id is None and len(message.params) > MAX_NOTIFICATION_BYTES:
+            return
+        read = partial(redactor.read, bytes(message.params), is_error=method == "notifications/message")
+        params = read() if len(message.params) <= INLINE_BYTES else await asyncio.to_thread(read)
         method = redactor.document({"method": method})["method"]
         if message.id is not None:
             self._start_answering(message.id, {"method": method, "params": params})

@@ -11,6 +11,7 @@ from gateway.mcp.upstream.peer import REFRESH_SECONDS, Peer
 from gateway.mcp.upstream.streams import Streams
 from gateway.mcp.views import View
 from gateway.mcp.wire import Json, Reply
+from gateway.refusals import Code
 
 T = TypeVar("T")
 
@@ -60,7 +61,7 @@ class RenewingLink:
         await self._renewing(view, lambda peer: peer.set_log_level(view, level))
 
     async def listen(self, view: View, uris: Collection[str], listener: Listener) -> None:
-        await self._streams.listen(self, view, uris, listener)
+        await self._streams.listen(self, view, uris, listener, self.opener.returns)
 
     async def _renewing(
         self, view: View, act: Callable[[Peer], Awaitable[T]], errand: Errand | None = None
@@ -71,6 +72,8 @@ class RenewingLink:
             try:
                 return await act(peer)
             except TurnedAway:
+                if errand and errand.method == "tools/call" and not errand.may_have_run:
+                    await _require_turned_away(view, peer, errand)
                 peer.spent.set()
                 was_renewed = tries > 1 and not peer.is_adopted
                 if was_renewed or tries == _MAX_TRIES or (errand and errand.may_have_run):
@@ -85,3 +88,14 @@ class RenewingLink:
                 if fault.is_outage:
                     self.opener.health.down(fault)
                 raise
+
+
+async def _require_turned_away(view: View, peer: Peer, call: Errand) -> None:
+    """A tool that has run can fail in the same words. But then other requests are not refused too."""
+    call.may_have_run = True
+    try:
+        await peer.send(view, Errand(peer.harmless_method, {}))
+    except TurnedAway:
+        call.may_have_run = False
+        return
+    raise peer.channel.endpoint.fault(Code.UPSTREAM_ERROR, f"answered with status {call.status}")

@@ -49,6 +49,10 @@ class Links:
             self._links.put(slot, link, size_of(peer))
         return link
 
+    def left_out(self, view: View, backend: Backend, why: BackendFault) -> None:
+        """A list has gone without it. The admin sees why, and listeners are told once it answers."""
+        self._opener(view, backend).health.down(why)
+
     async def end(self, view: View) -> None:
         """End the backend sessions that belong to this client's session."""
         if not (session := view.client.session):

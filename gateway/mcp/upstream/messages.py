@@ -90,7 +90,7 @@ def _an_object(text: bytes, member: str) -> bytes:
 def _is_too_deep(text: bytes) -> bool:
     if len(text) <= MAX_DEPTH or text.count(b"{") + text.count(b"[") <= MAX_DEPTH:
         return False
-    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
+    marks = text.replace(b"\\\\", b"  ").replace(b'\\"', b"  ").translate(_STEPS, _NOT_STRUCTURE)
     steps = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
     # Taking out the innermost containers first leaves little to add up.
     return max(accumulate(array("b", steps.replace(b"\x01\xff", b""))), default=0) >= MAX_DEPTH

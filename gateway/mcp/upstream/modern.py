@@ -80,7 +80,7 @@ class ModernPeer(Peer):
             if not (wanted := self._round_in(reply)):
                 if reply.is_error and errand.method == "resources/read":
                     reply = with_code(reply, INVALID_PARAMS, RESOURCE_NOT_FOUND)
-                return trip.redacted(reply)
+                return await trip.redacted(reply)
             params = dict(first)
             if wanted.request_state is not None:
                 params["requestState"] = wanted.request_state

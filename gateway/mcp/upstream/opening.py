@@ -15,6 +15,7 @@ from gateway.mcp.upstream.identity import link_key
 from gateway.mcp.upstream.legacy import LegacyPeer
 from gateway.mcp.upstream.modern import ModernPeer
 from gateway.mcp.upstream.peer import Peer
+from gateway.mcp.upstream.returns import Returns
 from gateway.mcp.upstream.sessions import Stored
 from gateway.mcp.views import View
 from gateway.mcp.wire import LEGACY, MODERN
@@ -39,6 +40,7 @@ class Opener:
 
     def __init__(self, endpoint: Endpoint, health: Health, modern_peers: Recent[str, Peer]) -> None:
         self.endpoint, self.health = endpoint, health
+        self.returns = Returns(endpoint.network.background, health)
         # The revision that it last spoke.
         self._version = ""
         self._modern_peers = modern_peers

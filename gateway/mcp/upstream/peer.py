@@ -35,6 +35,12 @@ class Peer:
     def offers(self, capability: str, feature: str) -> bool:
         return self.offer.capabilities.get(capability, {}).get(feature) is True
 
+    def list_changes(self) -> list[str]:
+        """The announcement for each of its lists."""
+        return [
+            f"notifications/{kind}/list_changed" for kind in LIST_KINDS if kind in self.offer.capabilities
+        ]
+
     async def send(self, view: View, errand: Errand) -> Reply:
         return await Trip(self.channel, view, errand).run()
 

@@ -14,6 +14,7 @@ from gateway.mcp.wire import Json, Reply
 # A shorter secret can be part of an honest answer, so it goes only from errors, and only as a whole word.
 MIN_SECRET_LENGTH = 8
 _MIN_WORD_LENGTH = 4
+_MIN_PRIVATE_PATH_LENGTH = 20
 # An error that sends the user to a page, which may well be the backend's own.
 _URL_ELICITATION_REQUIRED = -32042
 _REDACTED = "[redacted]"
@@ -94,7 +95,10 @@ def _addresses(url: str) -> re.Pattern[str]:
     parts = urlsplit(url)
     port = "" if parts.port else f":{443 if parts.scheme == 'https' else 80}"
     origin = f"{parts.scheme}://{parts.netloc}"
-    forms = sorted({url, quote(url, safe=""), origin, origin + port, parts.netloc + port}, key=len)
+    # Some hosts keep the key in the path.
+    paths = [parts.path, *parts.path.split("/")]
+    private = {path for path in paths if len(path) >= _MIN_PRIVATE_PATH_LENGTH}
+    forms = sorted({url, quote(url, safe=""), origin, origin + port, parts.netloc + port, *private}, key=len)
     return re.compile(rf"(?:{'|'.join(map(re.escape, reversed(forms)))})(?![\w-])", re.IGNORECASE)
 
 

@@ -4,29 +4,25 @@ import asyncio
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Protocol
 
 from gateway.journal.errors import Unavailable
 from gateway.mcp.upstream.background import Background
-from gateway.mcp.upstream.errands import LISTENING, BackendFault, Listener, TurnedAway
+from gateway.mcp.upstream.errands import LISTENING, BackendFault, Listener, RunningCall, TurnedAway
 from gateway.mcp.upstream.handshake import initialize
 from gateway.mcp.upstream.inbox import NOBODY_TO_ASK
 from gateway.mcp.upstream.legacy import LegacyPeer, StreamTaken
-from gateway.mcp.upstream.peer import LIST_KINDS, REFRESH_SECONDS, Peer
+from gateway.mcp.upstream.peer import REFRESH_SECONDS, Peer
+from gateway.mcp.upstream.returns import Returns, Source
 from gateway.mcp.views import View
 from gateway.mcp.wire import Json
 
 FIRST_PAUSE_SECONDS = 0.05
 LONGEST_PAUSE_SECONDS = 3.0
-MAX_QUEUED = 256
+MAX_QUEUED = 64
+# Some servers end each stream at once. Their clients are then told of lists only so often.
+_BRIEF_STREAMS_A_NOTICE = 20
 # How long a listener whose queue is full may hold up the others, before it loses messages.
 _SLOW_SECONDS = 1.0
-
-
-class Source(Protocol):
-    peer: Peer
-
-    async def current(self, view: View) -> Peer: ...
 
 
 class Streams:
@@ -34,16 +30,19 @@ class Streams:
         self._background = background
         self._open: dict[object, _Stream] = {}
 
-    async def listen(self, source: Source, view: View, uris: Collection[str], listener: Listener) -> None:
+    async def listen(
+        self, source: Source, view: View, uris: Collection[str], listener: Listener, returns: Returns
+    ) -> None:
         member = _Member(view, frozenset(uris), listener)
         # A legacy session has one stream. A modern backend gives each listener its own, for its own URIs.
         key = source.peer.key if isinstance(source.peer, LegacyPeer) else member
         if (stream := self._open.get(key)) is None:
             stream = self._open[key] = _Stream(self._background, source, view)
         try:
-            await stream.join(member)
-            while True:
-                await listener.notify(*await member.queue.get())
+            with returns.watched(view, source, member.offer):
+                await stream.join(member)
+                while True:
+                    await listener.notify(*await member.queue.get())
         finally:
             if not stream.leave(member):
                 del self._open[key]
@@ -54,6 +53,15 @@ class _Member:
         self.view, self.uris, self.listener = view, uris, listener
         self.queue: asyncio.Queue[tuple[str, Json]] = asyncio.Queue(MAX_QUEUED)
         self._is_behind = False
+
+    @property
+    def takes_questions(self) -> bool:
+        is_call = isinstance(self.listener, RunningCall) and self.listener.takes_questions
+        return is_call or bool(self.view.client.session)
+
+    def offer(self, method: str) -> None:
+        with suppress(asyncio.QueueFull):
+            self.queue.put_nowait((method, {}))
 
     async def put(self, method: str, params: Json) -> None:
         if not self.queue.full():
@@ -74,6 +82,7 @@ class _Stream:
         self.members: list[_Member] = []
         self._live: _Connection | None = None
         self._may_have_missed = False
+        self._brief_streams = 0
         self._keeping = background.start(self._keep_open())
         self._spare: asyncio.Task[None] | None = None
 
@@ -112,9 +121,8 @@ class _Stream:
         if self._spare and not connection.is_spare:
             self._spare.cancel()
         await self.notify(LISTENING, {})
-        for kind in LIST_KINDS if missed else ():
-            if kind in connection.peer.offer.capabilities:
-                await self.notify(f"notifications/{kind}/list_changed", {})
+        for method in connection.peer.list_changes() if missed else ():
+            await self.notify(method, {})
 
     async def _keep_open(self) -> None:
         pause = FIRST_PAUSE_SECONDS
@@ -141,7 +149,7 @@ class _Stream:
             self._background.start(channel.end(self.view))
 
     async def _hear(self, peer: Peer, *, is_spare: bool = False) -> None:
-        connection = _Connection(self, peer, is_spare)
+        connection, began = _Connection(self, peer, is_spare), time.monotonic()
         spent = asyncio.create_task(peer.spent.wait())
         try:
             ends = (connection.task, spent)
@@ -158,7 +166,10 @@ class _Stream:
             connection.task.cancel()
             spent.cancel()
             if self._live is connection:
-                self._live, self._may_have_missed = None, True
+                is_brief = time.monotonic() - began < LONGEST_PAUSE_SECONDS and not peer.spent.is_set()
+                self._brief_streams = self._brief_streams + 1 if is_brief else 0
+                self._live = None
+                self._may_have_missed |= self._brief_streams % _BRIEF_STREAMS_A_NOTICE <= 1
 
 
 class _Connection:
@@ -193,6 +204,6 @@ class _Connection:
     async def ask(self, requests: Mapping[str, Json]) -> Mapping[str, Json]:
         # In a shared session it goes to the newest running call, which is the same principal's.
         for member in reversed(self._stream.members):
-            if member.view.client.session or getattr(member.listener, "takes_questions", False):
+            if member.takes_questions:
                 return await member.listener.ask(requests)
         return dict.fromkeys(requests, NOBODY_TO_ASK)

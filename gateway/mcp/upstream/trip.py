@@ -9,8 +9,8 @@ import aiohttp
 from gateway.mcp.upstream.channel import Channel
 from gateway.mcp.upstream.errands import POLLING, BackendFault, Errand, Misfit, TurnedAway
 from gateway.mcp.upstream.inbox import Inbox, with_own_progress_token
-from gateway.mcp.upstream.messages import Malformed, Message, read_message, write_message
-from gateway.mcp.upstream.reading import Events, is_stream, read_body
+from gateway.mcp.upstream.messages import Malformed, Message, write_message
+from gateway.mcp.upstream.reading import INLINE_BYTES, Events, is_stream, message_in, read_body
 from gateway.mcp.upstream.redaction import Redactor
 from gateway.mcp.views import View
 from gateway.mcp.wire import Json, Reply
@@ -50,10 +50,12 @@ class Trip:
 
     async def run(self) -> Reply:
         """Send the errand as it is, and return the reply as a client may see it."""
-        return self.redacted(await self.fetch(self._errand.params, self._channel.headers))
+        return await self.redacted(await self.fetch(self._errand.params, self._channel.headers))
 
-    def redacted(self, reply: Reply) -> Reply:
+    async def redacted(self, reply: Reply) -> Reply:
         try:
+            if len(reply.text) > INLINE_BYTES:
+                return await asyncio.to_thread(self.redactor.reply, reply)
             return self.redactor.reply(reply)
         except Malformed as error:
             raise self._channel.endpoint.invalid(error) from None
@@ -79,7 +81,7 @@ class Trip:
                 return await self._follow(response)
             if not (text := await read_body(endpoint, response)):
                 raise Malformed("it is empty")
-            if reply := read_message(text).reply_to(self.id):
+            if reply := (await message_in(text)).reply_to(self.id):
                 return reply
             raise Malformed("it does not answer the request")
         except BaseException as error:
@@ -99,7 +101,7 @@ class Trip:
                 message = await Events(endpoint).next(response) or Message()
                 body = bytes(message.error)
             else:
-                message = read_message(body := await read_body(endpoint, response))
+                message = await message_in(body := await read_body(endpoint, response))
             reply = message.reply_to(self.id)
         except Malformed:
             message, reply = Message(), None

@@ -93,6 +93,8 @@ def test_tool_backends_are_greeted_and_asked_for_their_tools(doctor, run, closed
         assert old.of("DELETE")[0].headers["Authorization"] == "Bearer sk-hunter2"
         assert not old.sessions
         assert not plain.calls
+        plain.intercept = lambda call: web.Response(status=500)
+        assert "warn acme backend plain: It answers tools/list with status 500" in doctor().out
 
 
 def test_a_model_with_no_known_price_is_a_warning(doctor, run):

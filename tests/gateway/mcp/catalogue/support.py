@@ -44,6 +44,7 @@ class StubLink:
 
     async def send(self, view, errand):
         self.asked.append(errand.method)
+        errand.may_have_run = True
         if isinstance(self.trouble, Exception):
             raise self.trouble
         if isinstance(self.trouble, Reply):
@@ -62,7 +63,7 @@ class World:
     """It also serves as the catalogue's Links."""
 
     def __init__(self, tenant, *, kind="mcp", ungranted=(), settings=None, **links):
-        self.tenant, self.links = tenant, links
+        self.tenant, self.links, self.reported = tenant, links, []
         with editing(COMMAND_LINE, tenant) as edit:
             for name in links:
                 chosen = ToolSettings(**settings or {})
@@ -81,12 +82,15 @@ class World:
 
         await threads.run(change)
 
-    def view(self, mount=None, scopes=("tool:*",), subject=""):
+    def view(self, mount=None, scopes=("tool:*",), subject="", version=LEGACY[0]):
         principal = Principal(self.agent.pk, "bot", subject, subject, 1, frozenset(scopes))
-        return View(Caller(self.snapshot, principal, b"key"), Client(LEGACY[0], {}, {}), mount)
+        return View(Caller(self.snapshot, principal, b"key"), Client(version, {}, {}), mount)
 
     async def link(self, view, backend):
         return self.links[backend.name]
+
+    def left_out(self, view, backend, why):
+        self.reported.append(backend.name)
 
     @asynccontextmanager
     async def worker(self):

@@ -88,6 +88,8 @@ def _doubling(levels):
         ({"properties": {"a": {"items": {"type": "string"}}}}, {"a": [1] * 500_000}),
         ({"properties": {"a": {"type": "number"}}}, {"a": float("inf")}),
         ({"properties": {"a": {"type": "string"}}}, {"a": "\ud800"}),
+        ({"properties": {"a": {"pattern": r"^\w+$"}}}, {"a": "Zürich"}),
+        ({"properties": {name: {"pattern": f"^[^a]{{1,1500}}{name}"} for name in "ba"}}, {"a": "a"}),
         ({"$ref": "#"}, {}),
         ({"allOf": 3, "not": [], "$ref": 7, "pattern": 1, "patternProperties": [], "$schema": 1}, {}),
         (_doubling(30), {}),

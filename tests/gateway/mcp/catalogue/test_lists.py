@@ -46,12 +46,38 @@ def test_definitions_pass_whole_and_a_bad_entry_is_skipped_alone(tenant):
     world.run(scenario)
 
 
-def test_half_a_surrogate_pair_spoils_no_list(tenant):
-    world = World(tenant, a=StubLink(tool("cut", "😀 \\ud83d \ud83d"), "whole"))
+def test_no_entry_makes_a_client_refuse_the_whole_list(tenant):
+    rows, plain = {"type": "array"}, {"type": "object", "properties": {"a": {}, "b": {"not": {}}}}
+    loose = {"type": "object", "properties": {"a": True, "b": False}, "required": None}
+    nulls = {"title": None, "annotations": {"title": None}, "icons": [{"src": "a:", "theme": None}]}
+    bad = [{"annotations": {"readOnlyHint": "yes"}}, {"icons": [{}]}, {"execution": {"taskSupport": 1}}]
+    link = StubLink(
+        tool("rows") | {"outputSchema": rows},
+        tool("loose") | {"inputSchema": loose, "outputSchema": loose} | nulls,
+        *(tool(f"bad{number}") | fields for number, fields in enumerate(bad)),
+        tool("bad", properties={"a": "string"}),
+        prompts=[{"name": "p", "arguments": [{"name": "a", "required": None}]}],
+    )
+    world = World(tenant, a=link)
+    tidy = tool("loose") | {"inputSchema": plain, "outputSchema": plain}
+    tidy |= {"annotations": {}, "icons": [{"src": "a:"}]}
 
     async def scenario(catalogue):
-        expected = [tool("cut", "😀 \\ud83d \ufffd"), tool("whole")]
-        assert await listed(catalogue, world.view("a")) == {"tools": expected}
+        assert (await listed(catalogue, world.view("a")))["tools"] == [tool("rows"), tidy]
+        modern = await listed(catalogue, world.view("a", version=MODERN))
+        assert modern["tools"] == [tool("rows") | {"outputSchema": rows}, tidy]
+        prompts = await listed(catalogue, world.view("a"), "prompts/list")
+        assert prompts == {"prompts": [{"name": "p", "arguments": [{"name": "a"}]}]}
+
+    world.run(scenario)
+
+
+def test_a_name_too_long_to_call_is_not_listed(tenant):
+    world = World(tenant, a=StubLink("x" * 253, "y" * 254))
+
+    async def scenario(catalogue):
+        assert await names(catalogue, world.view()) == ["a__" + "x" * 253]
+        assert len(await names(catalogue, world.view("a"))) == 2
 
     world.run(scenario)
 
@@ -164,6 +190,15 @@ def test_a_hanging_backend_is_waited_for_once_and_returns_by_itself(tenant, monk
             return await names(catalogue, world.view()) == ["a__x", "b__y"]
 
         await eventually(is_back)
+        assert set(world.reported) == {"a"}
+
+        # Otherwise its client would be told that it is back, list again, and miss it again.
+        world.reported.clear()
+        hang.clear()
+        monkeypatch.setattr(gathering, "PATIENCE_SECONDS", 0.05)
+        await catalogue.changed(world.view(), world.snapshot.backends["a"])
+        assert "a__x" in await names(catalogue, world.view())
+        assert "a" not in world.reported
 
     world.run(scenario)
 
@@ -234,5 +269,22 @@ def test_a_jsonrpc_backend_with_no_list_takes_any_name_unless_pinned(tenant, is_
             _, _, found = await catalogue.tool(world.view(), "a__any")
             found.check(world.view(), {"any": 1})
             assert (found.name, found.digest) == ("any", "")
+
+    world.run(scenario)
+
+
+def test_a_jsonrpc_backend_that_fails_to_list_lacks_a_list_only_if_it_never_had_one(tenant):
+    world = World(tenant, kind="jsonrpc", a=StubLink("x"))
+    link = world.links["a"]
+    troubles = [BackendFault(Code.UPSTREAM_ERROR, "Status 500."), Reply(b'{"code":-32603}', is_error=True)]
+
+    async def scenario(catalogue):
+        for link.trouble in troubles:
+            assert await names(catalogue, world.view()) == []
+        link.trouble = None
+        assert await names(catalogue, world.view()) == ["a__x"]
+        for link.trouble in troubles:
+            with pytest.raises(BackendFault):
+                await names(catalogue, world.view())
 
     world.run(scenario)

@@ -11,7 +11,8 @@ from aiohttp import web
 
 from gateway.mcp.credentials.supply import Credentials, NoCredential, Presented
 from gateway.mcp.upstream import health as healths
-from gateway.mcp.upstream import opening
+from gateway.mcp.upstream import opening, returns
+from gateway.mcp.upstream.errands import Errand
 from gateway.refusals import Code
 from tests.gateway.mcp.upstream.rig import Rig, fault_of, health, run, tool_call, until, until_health, worker
 from tests.support.mcp_scripted import Scripted, says
@@ -212,3 +213,28 @@ async def test_streamed_calls_keep_their_connection_and_leave_no_cycle(rig, back
         gc.set_debug(0)
         gc.garbage.clear()
     assert len(ports) < 10
+
+
+@run
+async def test_a_redirect_to_a_final_slash_says_so(rig, backend, links):
+    backend.intercept = answering(b"", status=307, Location=f"{backend.url}/")
+    assert "add a slash" in (await fault_of(links.link(rig.view(), rig.backend))).message
+
+
+@pytest.mark.parametrize("era", ["legacy", "modern", "jsonrpc"])
+@run
+async def test_a_listener_is_told_when_a_backend_is_back_whichever_worker_missed_it(
+    rig, backend, links, monkeypatch
+):
+    monkeypatch.setattr(returns, "POLL_SECONDS", 0.02)
+    backend.handlers["tools/list"] = lambda call: {"tools": []}
+    view = rig.view()
+    async with worker() as other, rig.listening(links, view) as ear:
+        link = await other.link(view, rig.backend)
+        backend.intercept = lambda call: web.Response(status=503) if call.method == "tools/list" else None
+        await fault_of(link.send(view, Errand("tools/list", {})))
+        await until(lambda: len(backend.of("tools/list")) > 2)
+        assert ear.of("list_changed") == []
+        backend.intercept = lambda call: None
+        await ear.hears("notifications/tools/list_changed")
+        assert await health() == ""

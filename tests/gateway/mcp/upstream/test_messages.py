@@ -78,3 +78,10 @@ def test_addresses_and_short_secrets_go_only_from_errors():
     assert json.loads(error.text)["message"] == "[redacted] testing [redacted] [redacted]"
     visit = Reply(b'{"code":-32042,"data":{"url":"https://tools.example/connect"}}', is_error=True)
     assert redactor.reply(visit) is visit
+
+
+def test_a_key_in_the_urls_path_goes_from_errors():
+    key = "k3y" * 8
+    reply = Reply(json.dumps({"message": f"Cannot POST /s/{key}/mcp: {key} on /mcp"}).encode(), is_error=True)
+    cleaned = Redactor(f"https://tools.example/s/{key}/mcp", ()).reply(reply)
+    assert json.loads(cleaned.text)["message"] == "Cannot POST [redacted]: [redacted] on /mcp"

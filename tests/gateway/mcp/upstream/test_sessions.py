@@ -95,7 +95,8 @@ async def test_an_expired_session_is_renewed_once_for_all_and_gets_its_state_bac
     assert [call.params for call in backend.of("logging/setLevel")] == [{"level": "error"}]
     assert [call.params for call in backend.of("resources/subscribe")] == [{"uri": "a://2"}]
 
-    backend.intercept, errand = only("tools/call", refusal), tool_call("echo")
+    backend.intercept = lambda call: refusal(call) if call.method in ("tools/call", "ping") else None
+    errand = tool_call("echo")
     await fault_of(link.send(view, errand))
     assert not errand.may_have_run
     assert len(backend.of("initialize")) == 2
@@ -107,6 +108,18 @@ async def test_a_tools_own_error_is_never_taken_for_an_expired_session(rig, back
         backend.add("buy", failing(-32000, words, status))
         assert (await rig.call(links, rig.view(), "buy"))["message"] == words
     assert backend.calls["buy"] == 3
+
+
+@pytest.mark.parametrize("era", ["legacy", "modern"])
+@run
+async def test_a_tool_that_fails_as_an_expired_session_does_is_not_called_again(rig, backend, links):
+    failures = [(400, "The database is not initialized."), (400, "Invalid session."), (404, "No order.")]
+    for status, text in failures:
+        backend.add("buy", lambda call, status=status, text=text: web.Response(status=status, text=text))
+        link, errand = await links.link(rig.view(), rig.backend), tool_call("buy")
+        assert f"status {status}" in (await fault_of(link.send(rig.view(), errand))).message
+        assert errand.may_have_run
+    assert backend.calls["buy"] == len(failures)
 
 
 @run

@@ -6,7 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
-from gateway.mcp.upstream import modern
+from gateway.mcp.upstream import inbox, modern, streams
 from gateway.mcp.upstream.links import POLLING
 from gateway.mcp.wire import LOG_LEVEL_KEY
 from gateway.refusals import Code
@@ -166,3 +166,26 @@ async def test_nothing_that_a_backend_echoes_reaches_the_client(rig, backend, li
         assert "[redacted]" in shown
         assert not [each for each in ("k3y", "marks", "signature", *backend.sessions) if each in shown]
     assert str(backend.port) not in repr((reply.text, ear.heard))
+
+
+@run
+async def test_a_stream_that_always_ends_at_once_does_not_keep_clients_listing(
+    rig, backend, links, monkeypatch
+):
+    monkeypatch.setattr(streams, "FIRST_PAUSE_SECONDS", 0)
+    backend.intercept = lambda call: events(": bye\n\n") if call.method == "GET" else None
+    async with rig.listening(links, rig.view()) as ear:
+        await until(lambda: len(backend.of("GET")) > 60)
+    assert 0 < len(ear.of("tools/list_changed")) < len(backend.of("GET")) / 4
+
+
+@run
+async def test_a_huge_notification_is_dropped(rig, backend, links):
+    async def tool(call):
+        for data in ("x" * inbox.MAX_NOTIFICATION_BYTES, "small"):
+            await call.notify("notifications/message", level="info", data=data)
+        return says("done")
+
+    backend.add("t", tool)
+    assert await rig.say(links, rig.view(), "t", {}, ear := Ear()) == "done"
+    assert [params["data"] for params in ear.of("message")] == ["small"]
