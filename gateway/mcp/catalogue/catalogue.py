@@ -92,14 +92,14 @@ class Catalogue:
             start = showing.read_cursor(view, kind, cursor, backends)
             backends = backends[[backend.id for backend in backends].index(start.backend_id) :]
         listings, faults = await self._gatherer.gather(view, backends, kind)
-        # A client would take an empty list of tools for the truth, and not ask again.
-        if faults and not any(kind is not TOOLS or listing.entries.by_key for _, listing in listings):
-            raise next(iter(faults.values()))
         if kind in (TOOLS, PROMPTS):
             show = self._shower.tools if kind is TOOLS else self._shower.prompts
             lists = [(backend, show(view, backend, listing)) for backend, listing in listings]
         else:
             lists = await self._resources.show(view, kind, listings)
+        # A client would take an empty list of tools for the truth, and not ask again.
+        if faults and not any(kind is not TOOLS or shown.text for _, shown in lists):
+            raise next(iter(faults.values()))
         result = showing.page(view, kind, lists, start)
         if faults:
             reasons = {

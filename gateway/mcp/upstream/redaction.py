@@ -69,6 +69,8 @@ def _bare(text: bytes) -> bytes:
     if b"\\" not in text:
         return text
     if b"\\u00" in text:
+        # Go writes all markup so, and there can be thousands.
+        text = text.replace(b"\\u003c", b"<").replace(b"\\u003e", b">").replace(b"\\u0026", b"&")
         text = _ASCII_ESCAPE.sub(lambda escape: bytes([int(escape[1], 16)]), text)
     return text.translate(None, b"\\")
 

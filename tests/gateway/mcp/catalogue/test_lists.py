@@ -159,8 +159,9 @@ def test_a_dead_backend_is_named_and_never_gives_an_empty_list(tenant):
             "tools": [tool("b__y")],
             "_meta": {UNAVAILABLE_KEY: {"a": {"code": "upstream_unreachable", "message": "It is down."}}},
         }
-        with pytest.raises(BackendFault, match="down"):
-            await listed(catalogue, world.view("a"))
+        for view in (world.view("a"), world.view(scopes=["tool:a__*", "tool:b__other"])):
+            with pytest.raises(BackendFault, match="down"):
+                await listed(catalogue, view)
         for reply in (Reply(b'{"code":-32603,"message":"secret"}', True), Reply(b'{"tools":3}')):
             world.links["b"].trouble = reply
             for mount in ("b", None):
