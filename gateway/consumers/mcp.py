@@ -124,7 +124,7 @@ class McpConsumer(GatewayConsumer):
         require_mount(view)
         if not channel.may_stream:
             raise streams.needs_stream()
-        if (resumed := resumed_id(exchange.headers.get(b"last-event-id", b""))) is not None:
+        if (resumed := resumed_id(exchange)) is not None:
             await streams.resume(worker, exchange, channel, view, resumed)
         else:
             await streams.hold_session_stream(worker, exchange, channel, view, session)

@@ -8,9 +8,9 @@ from typing import Protocol
 import msgspec
 
 from gateway.http.exchange import JSON_TYPE, Exchange, Header
-from gateway.mcp.messages import id_of
 from gateway.mcp.wire import RequestId
 from gateway.policy.json_text import encode_json
+from tenants import vault
 
 # Proxies drop a connection that is silent for a minute or so.
 KEEP_ALIVE_SECONDS = 15
@@ -53,9 +53,8 @@ class Channel:
     async def begin(self) -> None:
         if self.is_open and not self._exchange.started:
             await self._exchange.start(200, _STREAM)
-            await self._exchange.write(
-                b": open\n\n" if self.resumable_as is None else _priming(self.resumable_as)
-            )
+            id_ = self.resumable_as
+            await self._exchange.write(b": open\n\n" if id_ is None else _priming(self._exchange, id_))
 
     async def send(self, message: bytes) -> None:
         await self.begin()
@@ -85,15 +84,23 @@ class Channel:
             await asyncio.sleep(KEEP_ALIVE_SECONDS)
 
 
-def resumed_id(last_event_id: bytes) -> RequestId | None:
+def resumed_id(exchange: Exchange) -> RequestId | None:
     try:
-        return id_of(msgspec.json.decode(base64.urlsafe_b64decode(last_event_id), type=dict))
-    except (ValueError, RecursionError):
+        sealed = base64.urlsafe_b64decode(exchange.headers.get(b"last-event-id", b""))
+        id_: RequestId = msgspec.json.decode(vault.unseal(sealed, _context(exchange)))
+    except (ValueError, vault.WrongMasterKey):
         return None
+    return id_
 
 
-def _priming(id_: RequestId) -> bytes:
-    return b"id: %b\nretry: 1000\ndata: \n\n" % base64.urlsafe_b64encode(encode_json({"id": id_}))
+def _priming(exchange: Exchange, id_: RequestId) -> bytes:
+    # Sealed, or a token with fewer scopes could fetch the outcome of any call in the session.
+    sealed = vault.seal(encode_json(id_), _context(exchange))
+    return b"id: %b\nretry: 1000\ndata: \n\n" % base64.urlsafe_b64encode(sealed)
+
+
+def _context(exchange: Exchange) -> str:
+    return f"event id {exchange.headers.get(b'mcp-session-id')!r}"
 
 
 def _event(message: bytes) -> bytes:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
+from gateway.journal.errors import Unavailable
 from gateway.mcp import wire
 from gateway.mcp.outlets import Outlet
 from gateway.mcp.screens import ask_screened, notify_screened
@@ -77,7 +78,7 @@ class _Feed:
                         await self.notify(method, {})
                 was_down = False
                 await link.listen(self.view, list(self.uris), self)
-            except BackendFault:
+            except (BackendFault, Unavailable):
                 was_down = True
             except Exception:
                 logger.exception("Listening to a tool backend failed.")

@@ -1,6 +1,7 @@
 """Questions, cancellations and streams, where each request goes to another worker than the one before."""
 
 import asyncio
+import base64
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -145,6 +146,9 @@ def test_a_broken_stream_is_resumed_on_any_worker(cluster, scripted):
         release.set()
         assert resumed.finish().messages == [{"jsonrpc": "2.0", "id": "é", "result": says("done")}]
     assert backend.calls["slow"] == 1
+    for forged in (base64.urlsafe_b64encode('{"id":"é"}'.encode()).decode(), event_id[4:], "!"):
+        with client.send("GET", headers={"Last-Event-ID": forged}) as stream:
+            assert next(stream.response.iter_lines()) == ": open"
 
 
 @pytest.mark.parametrize("backend_era", ERAS)

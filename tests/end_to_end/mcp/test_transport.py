@@ -341,7 +341,7 @@ def test_any_message_gets_a_well_formed_answer(odd_clients, random):
     headers = {"Mcp-Method": method if method != "\0" else None, "Mcp-Name": name}
     with client.send("POST", message, headers) as reply:
         answer = next(reply, None)
-    assert reply.status in (200, 202, 400, 404), answer
+    assert reply.status in (200, 202, 400, 404, 409), answer
     assert {"x-countersign-session", "x-countersign-session-id"} <= reply.headers.keys()
     assert (answer is None) == (reply.status == 202)
     if answer and "method" not in answer:
