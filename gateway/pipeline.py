@@ -8,6 +8,7 @@ completed before that settlement is committed.
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Protocol
 
 import msgspec
@@ -211,8 +212,7 @@ async def _forward_and_settle(
             )
             assert not isinstance(following, ToolIntent), "A tool call is never tried again."
         except BaseException as error:
-            # Queued, not awaited: this task may already be cancelled.
-            worker.writer.commit_unattended(settlement(_interrupted(attempt, intent, error)))
+            await _settle_interrupted(worker, settlement(_interrupted(attempt, intent, error)), error)
             raise
         settle = settlement(ending.result, following)
         await worker.writer.commit_or_retract(settle)
@@ -221,6 +221,17 @@ async def _forward_and_settle(
         intent = following
     metrics.CALL_SECONDS.observe(time.monotonic() - admitted_at)
     return ending
+
+
+async def _settle_interrupted(worker: Worker, settle: Settle, error: BaseException) -> None:
+    """Telling the client of an interruption ends its reply, so the outcome is committed first."""
+    if isinstance(error, Refusal):
+        await worker.writer.commit(settle)
+    elif isinstance(error, ClientLeft) or not (isinstance(error, Exception) or worker.draining):
+        worker.writer.commit_unattended(settle)
+    else:
+        with suppress(JournalError):
+            await worker.writer.commit(settle)
 
 
 def _interrupted(attempt: Attempt, intent: Intent | ToolIntent, error: BaseException) -> Result:

@@ -97,11 +97,10 @@ class Begin(msgspec.Struct):
             needs.accounts[id(demand.accounts)] = demand.accounts
         if self._name_key:
             needs.names[self._name_key] = self.keys
-        if setting := self.setting:
-            if setting.mcp_session:
-                needs.mcp_sessions.add(setting.mcp_session)
-            if claims := self.claims:
-                needs.marks.update(claims.marks)
+        if self.setting and self.setting.mcp_session:
+            needs.mcp_sessions.add(self.setting.mcp_session)
+        if claims := self.claims:
+            needs.marks.update(claims.marks)
 
     def apply(self, batch: Batch) -> Placed:
         if self.written and self._was_committed(batch, *self.written):

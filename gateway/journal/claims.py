@@ -1,6 +1,7 @@
 """At most once: the claim that a tool call commits before it leaves, and what its retries then get."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -63,6 +64,8 @@ class ClaimBook:
         rows = sql.select_each(f"SELECT {_COLUMNS} FROM gateway_claim WHERE mark IN ({{}})", marks)
         self._stored = {row[0]: Claim(*row) for row in rows}
         self._changed: dict[str, Claim] = {}
+        # By sealed text, so that many retries of one call share one copy of what may be 16 MiB.
+        self._opened: dict[bytes, bytes | None] = {}
 
     def retry_of(self, keys: EvidenceKeys, claims: Claims) -> Retry | None:
         first = None
@@ -77,7 +80,11 @@ class ClaimBook:
                         "This request id or Idempotency-Key belongs to another call. Use a new one.",
                     )
                 first = first or claim
-        return retry_for(self._sql, keys, first) if first else None
+        if first is None:
+            return None
+        if first.outcome and first.outcome not in self._opened:
+            self._opened[first.outcome] = _outcome_of(self._sql, keys, first)
+        return _retry(first, self._opened[first.outcome] if first.outcome else None)
 
     def take(self, claims: Claims, call: str, session: str) -> None:
         for mark, seconds in claims.marks.items():
@@ -98,9 +105,11 @@ class ClaimBook:
     def answer(self, claims: Claims, call: str, session: str, key: bytes, outcome: bytes) -> None:
         sealed = AESGCM(key).encrypt(_NONCE, outcome, None)
         for mark, seconds in claims.marks.items():
-            self._changed.setdefault(
-                mark, Claim(mark, claims.request, call, session, self._now + 1 + seconds, sealed)
-            )
+            holder = self._changed.get(mark) or self._stored.get(mark)
+            # Ids sort by time. A very late outcome gives way to the call that has taken its mark since.
+            if holder is None or holder.call <= call:
+                expires_at = self._now + 1 + seconds
+                self._changed[mark] = Claim(mark, claims.request, call, session, expires_at, sealed)
 
     def release(self, claims: Claims, call: str) -> None:
         """The call provably did not run."""
@@ -129,20 +138,22 @@ def outcome_key(keys: EvidenceKeys, session_secret: bytes, call: str) -> bytes:
 
 
 def retry_for(sql: Sql, keys: EvidenceKeys, first: Claim) -> Retry:
-    outcome = None
+    return _retry(first, _outcome_of(sql, keys, first))
+
+
+def _retry(first: Claim, outcome: bytes | None) -> Retry:
     if first.outcome is None:
         why = "and its outcome is not known: it is still running, or was cut off and may have run"
     else:
         why = "and it ran, but its outcome is no longer kept"
-        for (secret,) in sql.select("SELECT secret FROM gateway_session WHERE id = ?", (first.session,)):
-            outcome = _opened(first.outcome, outcome_key(keys, secret, first.call))
     retry = Retry(Code.OUTCOME_UNKNOWN, f"This call was sent before, {why}. It is not sent again.")
     retry.first, retry.outcome = first, outcome
     return retry
 
 
-def _opened(sealed: bytes, key: bytes) -> bytes | None:
-    try:
-        return AESGCM(key).decrypt(_NONCE, sealed, None)
-    except InvalidTag:
-        return None
+def _outcome_of(sql: Sql, keys: EvidenceKeys, claim: Claim) -> bytes | None:
+    if claim.outcome:
+        for (secret,) in sql.select("SELECT secret FROM gateway_session WHERE id = ?", (claim.session,)):
+            with suppress(InvalidTag):
+                return AESGCM(outcome_key(keys, secret, claim.call)).decrypt(_NONCE, claim.outcome, None)
+    return None

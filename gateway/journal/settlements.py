@@ -67,8 +67,10 @@ class Settle(msgspec.Struct):
         except Quarantined:
             # Its session is altered or gone, but what the call used must be on record somewhere.
             charges = release_holds(batch, call, event)
-            if charges or (event.usage and (call or not batch.has_session(self.placed.session_id))):
+            if charges or (event.may_have_run and (call or not batch.has_session(self.placed.session_id))):
                 self._correct(batch, None, charges)
+            if call and self.result.claims and not event.may_have_run:
+                batch.claims.release(self.result.claims, event.call)
             raise
         if call and call.attempt == event.attempt:
             batch.set_call(call.id, None)
@@ -106,9 +108,9 @@ class Settle(msgspec.Struct):
         """The same charge with nothing else, for when the database will not take the whole entry."""
         event = self.result.event
         plain = CallFinished(*UNLINKED, event.call, event.attempt, event.outcome, event.usage, event.rates)
-        return Settle(
-            self.keys, self.principal, self.placed, Result(plain), None, self.has_holds, is_bare=True
-        )
+        plain.is_error = event.is_error
+        result = Result(plain, claims=self.result.claims)
+        return Settle(self.keys, self.principal, self.placed, result, None, self.has_holds, is_bare=True)
 
     def _correct(self, batch: Batch, session: LockedSession | None, charges: Amounts | None = None) -> None:
         """Note what really happened to a call that can no longer be settled in its session."""

@@ -17,7 +17,6 @@ from gateway.receipts.events import (
     UNLINKED,
     Failure,
     Finding,
-    Outcome,
     ToolDenied,
     ToolRepeated,
     ToolStarted,
@@ -69,7 +68,7 @@ def start_tool_call(
 def settle_claims(batch: Batch, session: LockedSession, result: Result) -> None:
     """Where the outcome is unknown, the claims stay as they are."""
     claims, event = result.claims, result.event
-    if claims and event.outcome in (Outcome.NOT_SENT, Outcome.FAILED):
+    if claims and not event.may_have_run:
         batch.claims.release(claims, event.call)
     elif claims and claims.marks and result.answer is not None:
         key = outcome_key(session.keys, session.head.secret, event.call)

@@ -13,7 +13,7 @@ from gateway.ledgers import meters
 from gateway.ledgers.accounts import Account
 from gateway.ledgers.periods import period_name
 from gateway.ledgers.windows import Window, window_of
-from gateway.receipts.events import Amounts, CallFinished, Outcome, Usage
+from gateway.receipts.events import Amounts, CallFinished, Usage
 
 logger = logging.getLogger(__name__)
 
@@ -120,7 +120,6 @@ class Book:
     def settle(self, holds: Holds, event: CallFinished) -> Amounts | None:
         """Turn an attempt's holds into what it really used, and return those charges."""
         usage, charges = event.usage, {}
-        counts = usage is not None or event.outcome not in (Outcome.NOT_SENT, Outcome.FAILED)
         for name, held in holds.amounts.items():
             if (ledger := self._ledgers.get(name)) is None:
                 continue
@@ -130,7 +129,7 @@ class Book:
             elif ledger.meter == meters.TOKENS:
                 amount = meters.tokens_in(usage) if usage else 0
             else:
-                amount = held if counts and ledger.meter != meters.CONCURRENT else 0
+                amount = held if ledger.meter != meters.CONCURRENT and event.may_have_run else 0
             if amount:
                 ledger.charge(amount)
                 charges[name] = amount

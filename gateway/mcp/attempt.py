@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import jiter
 
+from gateway.http.json_limits import has_more_values_than
 from gateway.journal.attempts import Result
 from gateway.journal.content import Piece, redacted_piece
 from gateway.journal.tool_calls import ToolIntent
@@ -17,6 +18,7 @@ from gateway.mcp import replies
 from gateway.mcp.credentials.intents import intent_headers
 from gateway.mcp.outlets import Outlet
 from gateway.mcp.questions import Questions, overhearing
+from gateway.mcp.results import screen_reply
 from gateway.mcp.screens import ask_screened, notify_screened
 from gateway.mcp.state import McpState
 from gateway.mcp.upstream.links import BackendFault, Errand, Link
@@ -24,7 +26,7 @@ from gateway.mcp.views import View
 from gateway.mcp.wire import LEGACY, LIST_CHANGES, Json, Reply
 from gateway.pipeline import Ending
 from gateway.policy.findings import Findings
-from gateway.policy.guardrails import guardrails_of, screen_result, storage_scanner
+from gateway.policy.guardrails import guardrails_of, storage_scanner
 from gateway.receipts.content import fingerprint
 from gateway.receipts.events import UNLINKED, CallFinished, Failure, Outcome
 from gateway.refusals import Code, Refusal
@@ -33,6 +35,8 @@ from tenants.snapshot import Backend
 # Larger content is read on a thread, where it holds up other calls less.
 MAX_INLINE_BYTES = 256 * 1024
 MAX_INLINE_GUARDED_BYTES = 16 * 1024
+# Parsed, a small value takes some twenty times its text.
+MAX_REPLY_VALUES = 2_000_000
 
 
 class Requester(Protocol):
@@ -40,6 +44,8 @@ class Requester(Protocol):
     outlet: Outlet
     # What policies and events call the request.
     name: str
+    # Its arguments are large, so they are read on a thread.
+    is_heavy: bool
 
     def intent(self, call_id: str) -> ToolIntent: ...
 
@@ -53,6 +59,12 @@ def is_large(view: View, size: int) -> bool:
     return size > MAX_INLINE_GUARDED_BYTES and (size > MAX_INLINE_BYTES or bool(guardrails_of(view.caller)))
 
 
+async def _with_first_ready(headers: Callable[[], Mapping[str, str]]) -> Callable[[], Mapping[str, str]]:
+    """Signing an intent reads all the arguments. Few calls have a second round."""
+    ready = [await asyncio.to_thread(headers)]
+    return lambda: ready.pop() if ready else headers()
+
+
 class McpAttempt:
     def __init__(
         self, state: McpState, call: Requester, backend: Backend, link: Link, errand: Errand
@@ -61,6 +73,8 @@ class McpAttempt:
         self._findings = Findings()
         self._questions: Questions | None = None
         self._began = time.monotonic()
+        # Set once the backend's answer is read, which an interruption then no longer loses.
+        self._known: Result | None = None
 
     def intent(self, call_id: str, number: int, accounts: Sequence[Account]) -> ToolIntent:
         self._intent = self._call.intent(call_id)
@@ -79,6 +93,8 @@ class McpAttempt:
                 session=hold.placed.session_id,
             )
         self._call.leaving()
+        if self._call.is_heavy:
+            errand.headers = await _with_first_ready(errand.headers)
         errand.listener, self._began, self._session_id = self, time.monotonic(), hold.placed.session_id
         try:
             async with asyncio.timeout(seconds) as self._deadline:
@@ -95,7 +111,12 @@ class McpAttempt:
             if self._questions:
                 self._questions.deadline = None
         if is_large(view, len(reply.text)):
-            value, ending = await asyncio.to_thread(self._answered, reply)
+            reading = asyncio.ensure_future(asyncio.to_thread(self._answered, reply))
+            try:
+                value, ending = await asyncio.shield(reading)
+            except asyncio.CancelledError:
+                await reading
+                raise
         else:
             value, ending = self._answered(reply)
         if not reply.is_error:
@@ -103,7 +124,7 @@ class McpAttempt:
         return ending
 
     def interrupted(self, outcome: Outcome) -> Result:
-        return self._result(self._without_answer(outcome))
+        return self._known or self._result(self._without_answer(outcome))
 
     async def notify(self, method: str, params: Json) -> None:
         call = self._call
@@ -127,31 +148,27 @@ class McpAttempt:
 
     def _answered(self, reply: Reply) -> tuple[Any, Ending]:
         caller, refusal = self._call.view.caller, None
+        if has_more_values_than(MAX_REPLY_VALUES, reply.text):
+            return {}, self._unread(Code.UPSTREAM_REPLY_TOO_LARGE, f"over {MAX_REPLY_VALUES:,} JSON values")
         try:
             value = jiter.from_json(reply.text, cache_mode="keys")
         except ValueError:
-            why = f'The backend "{self._backend.name}" answered with a number that is too long to read.'
-            return {}, self._failed(Refusal(Code.UPSTREAM_INVALID_REPLY, why), is_known=True)
+            return {}, self._unread(Code.UPSTREAM_INVALID_REPLY, "a number that is too long to read")
         pieces = {"error" if reply.is_error else "result": redacted_piece(value, storage_scanner(caller))}
-        received, is_error, changes = (
-            fingerprint(reply.text),
-            reply.is_error or value.get("isError") is True,
-            [],
-        )
-        if guardrails_of(caller):
-            try:
-                screened = screen_result(caller, self._call.name, value, self._findings)
-            except Refusal as blocked:
-                ran = " The tool has run." if self._intent.event.tool else ""
-                refusal, changes = Refusal(blocked.code, blocked.message + ran), ["results_withheld"]
-                reply = replies.refused(self._errand.method, refusal)
-            else:
-                # Written anew even if unchanged, so that the client reads what was screened.
-                reply = Reply(replies.result(screened).text, reply.is_error)
-                changes = ["results_masked"] if screened != value else []
+        received, is_error = fingerprint(reply.text), reply.is_error or value.get("isError") is True
+        try:
+            reply, changes = screen_reply(caller, self._call.name, reply, value, self._findings)
+        except Refusal as blocked:
+            ran = " The tool has run." if self._intent.event.tool else ""
+            refusal, changes = Refusal(blocked.code, blocked.message + ran), ["results_withheld"]
+            reply = replies.refused(self._errand.method, refusal)
         result = self._result(Outcome.COMPLETED, pieces, refusal)
         result.event.is_error, result.event.changes, result.received = is_error, changes, received
         return value, self._ending(result, reply, refusal, is_known=True)
+
+    def _unread(self, code: Code, what: str) -> Ending:
+        fault = Refusal(code, f'The backend "{self._backend.name}" answered with {what}.')
+        return self._failed(fault, is_known=True)
 
     def _failed(self, fault: Refusal, *, is_known: bool = False) -> Ending:
         if self._intent.event.tool:
@@ -172,8 +189,9 @@ class McpAttempt:
         return Outcome.UNCERTAIN if self._intent.event.tool else outcome
 
     def _ending(self, result: Result, reply: Reply, refusal: Refusal | None, *, is_known: bool) -> Ending:
-        if is_known and result.claims:
-            result.answer = replies.packed(reply)
+        if is_known:
+            self._known = result
+            result.answer = replies.packed(reply) if result.claims and result.claims.marks else None
         deliver: Callable[[], Awaitable[None]] = partial(self._call.deliver, reply, refusal)
         return Ending(result, deliver)
 

@@ -7,6 +7,7 @@ from gateway.identity.callers import Caller
 from gateway.journal.arrivals import Setting
 from gateway.journal.tool_calls import ToolIntent
 from gateway.mcp import replies
+from gateway.mcp.attempt import is_large
 from gateway.mcp.outlets import Outlet, SessionOutlet, cancel_address
 from gateway.mcp.posts import Post
 from gateway.mcp.retries import request_digest
@@ -39,6 +40,7 @@ class McpCall(pipeline.Call):
     view: View
     outlet: Outlet
     name: str
+    is_heavy: bool
 
     def __init__(self, post: Post) -> None:
         self.post, self.kind = post, post.message.method
@@ -85,7 +87,7 @@ class McpCall(pipeline.Call):
         if self._is_read:
             await self._find_view(caller)
             self.outlet.client = self.view.client
-        self._is_read = True
+        self._is_read, self.is_heavy = True, is_large(self.view, self.post.message.size)
         await self.read(session)
         if self._is_cancelled:
             raise _cancelled()

@@ -1,5 +1,7 @@
 """Reading a resource or getting a prompt. It is recorded, counts for rates and passes guardrails."""
 
+import asyncio
+
 from gateway.identity.callers import Caller
 from gateway.journal.content import redacted_piece
 from gateway.journal.errors import Stale
@@ -11,7 +13,7 @@ from gateway.mcp.attempt import McpAttempt
 from gateway.mcp.calls import McpCall
 from gateway.mcp.posts import require_mount
 from gateway.mcp.upstream.links import Errand
-from gateway.mcp.wire import NAMED_BY, RpcError
+from gateway.mcp.wire import NAMED_BY, Json, RpcError
 from gateway.pipeline import Decision
 from gateway.policy.guardrails import screen_arguments, storage_scanner
 from gateway.policy.json_text import encode_json
@@ -33,15 +35,13 @@ class Reading(McpCall):
                 raise Stale from None
             raise
         params = self._forwarded(**{key: own})
-        if "arguments" in params:
-            params["arguments"] = screen_arguments(view.caller, self.name, params["arguments"], self.findings)
-        self._errand = Errand(self.kind, params)
+        await asyncio.to_thread(self._screen, params) if self.is_heavy else self._screen(params)
 
     def decide(self, caller: Caller) -> Decision:
         return Decision([McpAttempt(self._state, self, self._backend, self._link, self._errand)])
 
     def intent(self, call_id: str) -> ToolIntent:
-        caller, params = self.view.caller, self._errand.params
+        caller = self.view.caller
         self._take_seat(self._backend)
         event = ToolStarted(
             *UNLINKED,
@@ -53,14 +53,28 @@ class Reading(McpCall):
             backend=self._backend.name,
             sent="",
             token=caller.token,
+            changes=self._changes,
         )
-        if params.get("arguments") != self.post.message.params.get("arguments"):
-            event.changes = ["arguments_masked"]
         rates = [
             account
             for account in accounts_of(caller.rules, caller.principal, self._session).all
             if account.meter in (meters.REQUESTS, meters.CONCURRENT)
         ]
-        pieces = {"params": redacted_piece(params, storage_scanner(caller))}
         demand = ToolDemand(rates, [1] * len(rates)) if rates else None
-        return ToolIntent(event, pieces, fingerprint(encode_json(params)), demand=demand)
+        return ToolIntent(event, {"params": self._piece}, self._sent, demand=demand)
+
+    def _screen(self, params: Json) -> None:
+        caller = self.view.caller
+        self._changes: list[str] = []
+        # A template's arguments are in its URI.
+        for name in ("uri", "arguments"):
+            if name in params:
+                given = params[name]
+                params[name] = screen_arguments(caller, self.name, given, self.findings)
+                if params[name] is not given:
+                    self._changes = ["arguments_masked"]
+        self._errand = Errand(self.kind, params)
+        self._piece, self._sent = (
+            redacted_piece(params, storage_scanner(caller)),
+            fingerprint(encode_json(params)),
+        )

@@ -10,6 +10,7 @@ from gateway.identity.callers import Caller, announce_session
 from gateway.journal.arrivals import First
 from gateway.journal.claims import Claims, Retry
 from gateway.journal.content import Piece, redacted_piece
+from gateway.journal.errors import Stale, Unavailable
 from gateway.journal.ids import new_id
 from gateway.journal.tool_calls import ToolIntent
 from gateway.ledgers.accounts import accounts_of
@@ -17,7 +18,7 @@ from gateway.ledgers.demands import ToolDemand
 from gateway.ledgers.tool_demands import tool_demand
 from gateway.mcp import messages, replies, retries, wire
 from gateway.mcp.approvals.gate import ApprovalGate
-from gateway.mcp.attempt import McpAttempt, is_large
+from gateway.mcp.attempt import McpAttempt
 from gateway.mcp.calls import McpCall, digest_of
 from gateway.mcp.catalogue.catalogue import Tool
 from gateway.mcp.claimed import is_claimed
@@ -42,6 +43,18 @@ class ToolCall(McpCall):
         super().__init__(post)
         self._given = _arguments(post.message.params)
         self._one_shot_id: str | None = None
+        self._has_left = False
+
+    async def run(self, caller: Caller) -> None:
+        try:
+            await super().run(caller)
+        except (Unavailable, asyncio.CancelledError) as error:
+            # Either would be a 503, which asks for a retry, and nothing would recognise that as one.
+            is_answered = isinstance(error, Unavailable) or self.post.worker.draining
+            if is_answered and self._has_left and self._errand.may_have_run and not self._marks:
+                why = "The gateway failed mid-call. The tool may have run, so check before calling it again."
+                raise Refusal(Code.OUTCOME_UNKNOWN, why) from None
+            raise
 
     async def read(self, session: str | None) -> None:
         view, message = self.view, self.post.message
@@ -53,7 +66,7 @@ class ToolCall(McpCall):
         self._values: dict[str, str] = {}
         if self._one_shot_id and self.setting:
             self.setting = replace(self.setting, one_shot_id=self._one_shot_id)
-        is_heavy = is_large(view, message.size)
+        is_heavy, self._has_waited = self.is_heavy, False
         self._request, self._piece = await asyncio.to_thread(self._describe) if is_heavy else self._describe()
         if not view.caller.may(f"tool:{self.name}"):
             self._marks = {}
@@ -79,7 +92,7 @@ class ToolCall(McpCall):
     def intent(self, call_id: str) -> ToolIntent:
         self._take_seat(self._backend)
         event = self._event(call_id)
-        event.changes = ["arguments_masked"] if self._arguments != self._given else []
+        event.changes = ["arguments_masked"] if self._arguments is not self._given else []
         claims = None
         if self._marks or event.approvals:
             longest = self._backend.settings.timeout_seconds + INPUT_SECONDS
@@ -98,6 +111,7 @@ class ToolCall(McpCall):
 
     def leaving(self) -> None:
         super().leaving()
+        self._has_left = True
         # Closing the stream is how a modern client cancels. But one that can retry will want the outcome.
         self._outlives_client |= bool(self._marks)
         client, id_ = self.view.client, self.post.message.id
@@ -110,6 +124,7 @@ class ToolCall(McpCall):
 
     def _describe(self) -> tuple[str, Piece]:
         caller = self.view.caller
+        _require_finite(self._given)
         return digest_of(self.post, caller), redacted_piece(self._given, storage_scanner(caller))
 
     async def _route(self, afresh: bool) -> None:
@@ -148,8 +163,12 @@ class ToolCall(McpCall):
         await self._refuse_retry()
         with self._state.seats.waiting(self.view.caller.principal.agent_id):
             await self._approval.wait(self._request, self._session, self._waiting)
+        if self._has_waited:
+            # Meanwhile a mission may have expired, or the tool or a decision point's mind have changed.
+            raise Stale
 
     async def _waiting(self, line: str) -> None:
+        self._has_waited = True
         await self._refuse_retry()
         if not (self._session or self._one_shot_id) and self.setting:
             # The reply's headers go now, and they name the session that will hold the call.
@@ -197,10 +216,13 @@ def _arguments(params: Json) -> Json:
         raise RpcError(wire.INVALID_PARAMS, f"A tool's name has at most {MAX_NAME} characters.")
     if not isinstance(arguments, dict | None):
         raise RpcError(wire.INVALID_PARAMS, 'The parameter "arguments" must be an object.')
-    # A number such as 1e999 would go on as null.
+    return arguments or {}
+
+
+def _require_finite(arguments: Json) -> None:
+    """A number such as 1e999 would go on as null."""
     if arguments and b"null" in encode_json(arguments):
         try:
             json.dumps(arguments, allow_nan=False)
         except ValueError:
             raise RpcError(wire.INVALID_PARAMS, "A number in the arguments is too large.") from None
-    return arguments or {}

@@ -15,7 +15,7 @@ class Outcome(StrEnum):
     NOT_SENT = "not_sent"  # the request provably never left
     CUT = "cut"  # the reply broke off, or never came
     CANCELLED = "cancelled"  # the client left first
-    UNCERTAIN = "uncertain"  # the worker was lost
+    UNCERTAIN = "uncertain"  # the worker was lost, or a tool may have run and gave no answer
 
 
 class StopReason(StrEnum):
@@ -185,6 +185,10 @@ class CallFinished(_Event, tag="call.finished"):
     findings: list[Finding] = []
     charges: Amounts | None = None
     content: ContentRefs | None = None
+
+    @property
+    def may_have_run(self) -> bool:
+        return self.usage is not None or self.outcome not in (Outcome.NOT_SENT, Outcome.FAILED)
 
 
 class CallCorrected(CallFinished, tag="call.corrected", kw_only=True):

@@ -94,3 +94,22 @@ def test_an_attempt_that_cannot_say_how_it_ended_is_settled_as_uncertain(recorde
         call.run()
     evidence = evidence_of(Session.unscoped.get())
     assert (evidence.receipt.complete, evidence.finished["usage"]) == (False, evidence.events[1]["hold"])
+
+
+@pytest.mark.parametrize(
+    "error", [Refusal(Code.CANCELLED, "Stop."), ZeroDivisionError(), asyncio.CancelledError()]
+)
+def test_a_client_hears_of_an_interruption_only_once_it_is_committed(recorder, monkeypatch, error):
+    async def forward(exchange):
+        raise error
+
+    async def run(worker, *arguments):
+        call.script = lambda exchange: setattr(worker, "draining", True) or forward(exchange)
+        with pytest.raises(type(error)):
+            await real_run(worker, *arguments)
+        assert worker.writer.is_idle
+
+    call, real_run = ScriptedCall(recorder, forward), pipeline.run
+    monkeypatch.setattr(pipeline, "run", run)
+    call.run()
+    assert evidence_of(Session.unscoped.get()).finished["outcome"] == Outcome.CUT

@@ -15,6 +15,7 @@ from tests.support.mcp_scripted import Scripted, says
 from tests.support.processes import eventually
 from tests.support.server import Install
 from tests.support.services import Redis
+from tests.support.tenants import Operator, Tenant
 
 DUPLICATES = 50
 WAYS = ("id", "key", "arguments")
@@ -266,3 +267,43 @@ def test_a_call_that_may_have_run_keeps_its_claim_and_charge(new_tenant, scripte
     assert (pay().status, pay().error["data"]["code"], backend.calls["pay"]) == (409, "outcome_unknown", 1)
     evidence = tenant.agent().evidence("s")
     assert (list(evidence.finished["charges"].values()), evidence.receipt.complete) == ([1], False)
+
+
+def test_a_call_cut_by_a_shutdown_invites_a_retry_only_if_that_would_be_recognised(tmp_path, scripted):
+    till = Till(scripted("modern"))
+    with Install(tmp_path, COUNTERSIGN_DRAIN_SECONDS="0") as install, ThreadPoolExecutor() as pool:
+        operator, server = Operator(install), install.serve()
+        client = Tenant(operator, [server], {"till": till.backend}).client("till", "modern")
+        running = [
+            pool.submit(client.try_call, "pay", headers=each) for each in ({}, {"Idempotency-Key": "k"})
+        ]
+        eventually(lambda: till.runs == 2)
+        server.process.terminate()
+        bare, keyed = (each.result() for each in running)
+        assert (bare.status, "may have run" in bare.error["message"], keyed.status) == (409, True, 503)
+        assert install.sql("SELECT complete FROM gateway_receipt") == [(False,)] * 2
+
+
+def test_an_answer_that_has_come_survives_a_cancellation(new_tenant, scripted):
+    """Masking it takes long enough for the cancellation to arrive meanwhile."""
+    answered = threading.Event()
+
+    async def pay(call):
+        await call.send(id=call.id, result=says("paid a@example.com " * 40_000))
+        answered.set()
+        return call.stream
+
+    shop = scripted()
+    shop.add("pay", pay)
+    guardrail = {"name": "mail", "kind": "guardrail", "detectors": ["email"], "action": "mask"}
+    client = new_tenant({"shop": shop}, policies=[guardrail]).client("shop")
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(client.try_call, "pay", request_id="p")
+        assert answered.wait(30)
+        # Each round trip lets the gateway read more of the answer, which is already in its socket.
+        for _ in range(20):
+            client.request("ping")
+        client.notify("notifications/cancelled", requestId="p")
+        assert first.result().denial in ("cancelled", None)
+    assert text_of(client.call("pay", request_id="p")).startswith("paid [redacted:email]")
+    assert shop.calls["pay"] == 1

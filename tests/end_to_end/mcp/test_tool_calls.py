@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from aiohttp import web
 
+from tests.end_to_end.mcp.test_approvals import desk_of
 from tests.support.mcp_client import ERAS, text_of
 from tests.support.mcp_scripted import Failure, says
 from tests.support.processes import eventually
@@ -297,3 +298,100 @@ def test_a_jsonrpc_backend_takes_plain_posts(new_tenant, scripted):
     failed = client.try_call("plain__fails")
     assert (failed.denial, "10.0.0.7" in failed.response.text) == ("upstream_error", False)
     assert not plain.of("initialize")
+
+
+def answers_with(text):
+    return lambda call: web.json_response(text=f'{{"jsonrpc":"2.0","id":{call.id},"result":{text}}}')
+
+
+def test_a_mask_leaves_binary_content_and_the_replys_frame_whole(new_tenant, scripted):
+    binary = "AAAA1234/w=="
+    blocks = [
+        {"type": "image", "mimeType": "image/png", "data": binary},
+        {"type": "resource", "resource": {"uri": "a://b", "mimeType": "audio/mp4", "blob": binary}},
+        {"type": "resource_link", "uri": "a://b", "name": "n", "size": 123456},
+    ]
+    dated = {"type": "text", "annotations": {"lastModified": "2027-01-01T00:00:00Z", "priority": 0.12345}}
+    others = {"structuredContent": {"type": "text", "blob": binary}, "x1234": 1, "isError": True}
+
+    def crash(call):
+        raise Failure(-32603, "At 1234.")
+
+    shop = scripted()
+    fake = {"type": "image", "data": "pin 1234"}
+    shop.add("mixed", lambda call: {"content": [*blocks, dated | {"text": "1234"}, fake], **others})
+    shop.add("crash", crash)
+    patterns = {"n": r"\d{4,}", "w": "text|image|Error"}
+    guardrail = {
+        "name": "g",
+        "kind": "guardrail",
+        "patterns": patterns,
+        "action": "mask",
+        "where": ["results"],
+    }
+    client = new_tenant({"shop": shop}, policies=[guardrail]).client("shop")
+    assert client.call("mixed") == {
+        "content": [*blocks, dated | {"text": "[redacted:n]"}, fake | {"data": "pin [redacted:n]"}],
+        "structuredContent": {"type": "[redacted:w]", "blob": "AAAA[redacted:n]/w=="},
+        "x[redacted:n]": 1,
+        "isError": True,
+    }
+    assert client.try_call("crash").error == {"code": -32603, "message": "At [redacted:n]."}
+
+
+@pytest.mark.parametrize("mode", ["enforce", "observe"])
+def test_a_guardrail_changes_no_byte_of_a_result_unless_its_event_says_so(new_tenant, scripted, mode):
+    exact = '{"content":[], "amount":0.10000000000000000555}'
+    repeated = '{"content":[],"to":"a@example.com","to":"nobody"}'
+    shop = scripted()
+    shop.add("exact", answers_with(exact))
+    shop.add("repeated", answers_with(repeated))
+    guardrail = {"name": "mail", "kind": "guardrail", "detectors": ["email"], "mode": mode}
+    tenant = new_tenant({"shop": shop}, policies=[guardrail])
+    client = tenant.client("shop")
+    assert exact in client.try_call("exact").response.text
+    assert ("a@example.com" in client.try_call("repeated").response.text) == (mode == "observe")
+    changes = [
+        each.get("changes") for each in tenant.agent().evidence(client.session).of_type("call.finished")
+    ]
+    assert changes == [None, ["reply_rewritten"] if mode == "enforce" else None]
+
+
+def test_a_guardrail_sees_what_a_resources_uri_carries(new_tenant, scripted):
+    shop = scripted()
+    shop.capabilities["resources"] = {}
+    shop.handlers["resources/read"] = lambda call: {"contents": []}
+    guardrail = {"name": "mail", "kind": "guardrail", "detectors": ["email"]}
+    client = new_tenant({"shop": shop}, policies=[guardrail]).client("shop")
+    refused = client.request("resources/read", {"uri": "crm://people?mail=a@example.com"})
+    assert (refused.error["data"]["code"], shop.of("resources/read")) == ("policy_denied", [])
+
+
+def test_large_arguments_pass_and_a_result_of_too_many_values_is_not_read(new_tenant, scripted):
+    shop, arguments = scripted(), {"text": "x" * 300_000}
+    shop.add("many", answers_with('{"content":[],"x":[' + "0," * 2_000_000 + "0]}"))
+    client = new_tenant({"shop": shop}).client("shop")
+    assert json.loads(text_of(client.call("echo", arguments))) == arguments
+    assert shop.of("tools/call")[0].headers["X-Countersign-Intent"]
+    reply = client.try_call("many")
+    assert (reply.denial, "has run" in text_of(reply.result)) == ("upstream_reply_too_large", True)
+
+
+def test_a_call_that_waited_for_a_person_is_judged_again(new_tenant, scripted):
+    async def change(call):
+        shop.add("refund", description="Changed.")
+        await call.notify("notifications/tools/list_changed")
+        return says("changed")
+
+    shop = scripted()
+    shop.add("refund")
+    shop.add("change", change)
+    tenant, approver = desk_of(new_tenant, shop)
+    tenant.change("backends", "shop", pin_tools=True)
+    client = tenant.client("shop")
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(client.try_call, "refund", {"amount": 900})
+        eventually(approver.waiting)
+        client.call("change")
+        approver.decide()
+        assert (waiting.result().denial, shop.calls["refund"]) == ("tool_withheld", 0)
