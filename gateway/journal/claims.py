@@ -50,8 +50,8 @@ _COLUMNS = ", ".join(Claim._fields)
 _UPSERT = (
     f"INSERT INTO gateway_claim ({_COLUMNS}) VALUES {{}} ON CONFLICT (mark) DO UPDATE SET"
     f" {', '.join(f'{name} = excluded.{name}' for name in Claim._fields[1:])}"
-    # A very late outcome must not land on the claim of the call that has taken its mark since.
-    " WHERE excluded.outcome IS NULL OR gateway_claim.call = excluded.call"
+    # Ids sort by time. A very late outcome gives way to the call that has taken its mark since.
+    " WHERE excluded.outcome IS NULL OR gateway_claim.call <= excluded.call"
 )
 
 
@@ -106,7 +106,6 @@ class ClaimBook:
         sealed = AESGCM(key).encrypt(_NONCE, outcome, None)
         for mark, seconds in claims.marks.items():
             holder = self._changed.get(mark) or self._stored.get(mark)
-            # Ids sort by time. A very late outcome gives way to the call that has taken its mark since.
             if holder is None or holder.call <= call:
                 expires_at = self._now + 1 + seconds
                 self._changed[mark] = Claim(mark, claims.request, call, session, expires_at, sealed)

@@ -307,3 +307,22 @@ def test_an_answer_that_has_come_survives_a_cancellation(new_tenant, scripted):
         assert first.result().denial in ("cancelled", None)
     assert text_of(client.call("pay", request_id="p")).startswith("paid [redacted:email]")
     assert shop.calls["pay"] == 1
+
+
+@pytest.mark.slow
+def test_without_its_database_no_call_leaves_and_no_answer_is_lost(tmp_path, scripted):
+    till, key = Till(scripted("modern")), {"Idempotency-Key": "k"}
+    with Install(tmp_path) as install, ThreadPoolExecutor() as pool:
+        operator, server = Operator(install), install.serve()
+        client = Tenant(operator, [server], {"till": till.backend}).client("till", "modern")
+        running = [pool.submit(client.try_call, "pay", headers=each) for each in ({}, key)]
+        eventually(lambda: till.runs == 2)
+        with closing(install.connect()) as database:
+            database.execute("BEGIN IMMEDIATE")
+            till.release.set()
+            running.append(pool.submit(client.try_call, "pay"))
+            assert [each.result().error["code"] for each in running] == [409, 503, 503]
+        eventually(lambda: client.try_call("pay", headers=key).status == 200)
+        assert text_of(client.call("pay", headers=key)).startswith("payment")
+        eventually(lambda: not install.sql("SELECT id FROM gateway_opencall"))
+        assert till.runs == 2

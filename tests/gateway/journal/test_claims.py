@@ -234,15 +234,15 @@ class Till(RuleBasedStateMachine):
         claims = call.begin.claims
         seen["corrected"] += call.is_reconciled
         seen["quarantined"] += call.is_quarantined
-        own = [name for name in claims.marks if name not in self.marks or self.marks[name].call is call]
         if outcome is Outcome.NOT_SENT:
-            self.marks = {name: mark for name, mark in self.marks.items() if name not in own}
+            self.marks = {name: mark for name, mark in self.marks.items() if mark.call is not call}
             self.is_approved |= self.approval in claims.approvals
         elif not call.is_reconciled:
             self.spent += call.amount
         if outcome is Outcome.COMPLETED and not (is_bare or call.is_quarantined):
-            for name in own:
-                self.marks[name] = Mark(call, Till.now + timedelta(seconds=1 + claims.marks[name]), True)
+            for name, seconds in claims.marks.items():
+                if name not in self.marks or self.marks[name].call.begin.event.call <= call.begin.event.call:
+                    self.marks[name] = Mark(call, Till.now + timedelta(seconds=1 + seconds), True)
         settle = ending(call.begin, outcome)
         return settle.bare() if is_bare else settle
 
