@@ -66,7 +66,8 @@ async def poll(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
 
 async def _soon(answer: asyncio.Future[T]) -> T:
     try:
-        return await asyncio.wait_for(answer, PATIENCE_SECONDS)
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            return await answer
     except TimeoutError:
         raise Unavailable("The database did not answer in time.") from None
 

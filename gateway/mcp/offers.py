@@ -37,7 +37,8 @@ async def offer_for(state: McpState, view: View) -> Offer:
     for backend in backends:
         offer = offers[backend.name]
         _add(capabilities, offer.capabilities, view.may_read(backend))
-        if offer.instructions:
+        # They steer the model as a description does, and no pin covers them.
+        if offer.instructions and not backend.settings.pin_tools:
             heading = "" if view.mount else f"For the tools named {view.shown_name(backend, '…')}:\n"
             instructions.append(heading + offer.instructions)
     info = offers[view.mount].info if view.mount and backends else {}

@@ -150,7 +150,8 @@ async def _park(call: Parked, deadline: float, waiting: Callable[[str], Awaitabl
                 progress_due = now + PROGRESS_SECONDS
                 await waiting(line)
             with suppress(TimeoutError):
-                await asyncio.wait_for(call.news.wait(), min(deadline - now, _DRAIN_CHECK_SECONDS))
+                async with asyncio.timeout(min(deadline - now, _DRAIN_CHECK_SECONDS)):
+                    await call.news.wait()
     return call.news.is_set()
 
 

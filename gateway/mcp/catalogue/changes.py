@@ -63,7 +63,8 @@ class Changes:
         self._wake.set()
         self._run()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._told.wait(), TELLING_SECONDS)
+            async with asyncio.timeout(TELLING_SECONDS):
+                await self._told.wait()
 
     def raised(self, backend_id: int, revision: int, at: float) -> None:
         """This worker raised the revision, for a change that came before `at`."""
@@ -89,7 +90,8 @@ class Changes:
     async def _poll(self) -> None:
         while self._watched or self._untold:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), POLL_SECONDS)
+                async with asyncio.timeout(POLL_SECONDS):
+                    await self._wake.wait()
             self._wake.clear()
             now = time.monotonic()
             self._watched = {key: each for key, each in self._watched.items() if each.until > now}

@@ -69,7 +69,8 @@ class _Member:
             self.queue.put_nowait((method, params))
         elif not self._is_behind:
             try:
-                await asyncio.wait_for(self.queue.put((method, params)), _SLOW_SECONDS)
+                async with asyncio.timeout(_SLOW_SECONDS):
+                    await self.queue.put((method, params))
             except TimeoutError:
                 self._is_behind = True
 

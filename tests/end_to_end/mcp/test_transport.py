@@ -270,6 +270,8 @@ def test_a_backend_outside_a_tokens_scopes_says_nothing_to_it(new_tenant, script
             assert stream.status == 200
     assert vault.received == []
     assert "Hush." in tenant.client(None, "modern").initialize()["instructions"]
+    tenant.change("backends", "vault", pin_tools=True)
+    assert "instructions" not in tenant.client(None, "modern").initialize()
 
 
 @pytest.mark.parametrize("era", ERAS)
