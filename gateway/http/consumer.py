@@ -32,6 +32,11 @@ class GatewayConsumer(AsyncConsumer):
     checks_host: ClassVar[bool] = True
     scope: Any
 
+    @classmethod
+    def as_asgi(cls, **_: Any) -> Any:
+        # No coroutine of its own, which each wake-up of each call would have to pass through.
+        return lambda scope, receive, send: cls()(scope, receive, send)
+
     async def handle(self, exchange: Exchange, **route: str) -> None:
         raise NotImplementedError
 

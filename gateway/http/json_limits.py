@@ -6,7 +6,7 @@ from typing import Any
 
 def has_more_values_than(limit: int, text: bytes) -> bool:
     """Count without parsing. Each `[],` of a text would become an object twenty times its size."""
-    if len(text) <= limit:
+    if len(text) <= limit or sum(map(text.count, (b",", b"[", b"{"))) <= limit:
         return False
     unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
     # A value has at most four quotes, with its key's.

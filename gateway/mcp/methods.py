@@ -11,13 +11,14 @@ from gateway.mcp import messages, replies, sessions, wire
 from gateway.mcp.offers import offer_for, with_each_link
 from gateway.mcp.outlets import QUESTION_PREFIX, answer_address, cancel_address
 from gateway.mcp.posts import Post, require_mount
+from gateway.mcp.results import screen_reply
 from gateway.mcp.sessions import Session
 from gateway.mcp.streams import reopen
 from gateway.mcp.upstream.links import Errand
 from gateway.mcp.views import View
 from gateway.mcp.wire import Reply, RpcError
 from gateway.policy.findings import Findings
-from gateway.policy.guardrails import screen_arguments, screen_result
+from gateway.policy.guardrails import screen_arguments
 from gateway.refusals import Code, Refusal
 
 # For a request that a backend should answer at once.
@@ -84,8 +85,7 @@ async def _complete(post: Post, view: View) -> Reply:
             value = jiter.from_json(reply.text)
         except ValueError:
             raise Refusal(Code.UPSTREAM_INVALID_REPLY, "The backend's answer cannot be read.") from None
-        screened = screen_result(view.caller, method, value, Findings())
-        reply = Reply(replies.result(screened).text, reply.is_error)
+        reply, _ = screen_reply(view.caller, method, reply, value, Findings())
     return replies.bridged(reply, method, modern=view.client.is_modern)
 
 

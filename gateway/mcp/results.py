@@ -1,8 +1,8 @@
-"""Guardrails for a backend's reply. They see its content, and leave alone what makes it a valid reply."""
+"""Guardrails for MCP's messages. They see the content, and leave alone what makes a message valid."""
 
 import binascii
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gateway.identity.callers import Caller
@@ -11,7 +11,7 @@ from gateway.policy.findings import Findings
 from gateway.policy.guardrails import guardrails_of, screen_result
 from gateway.policy.json_text import encode_json, is_unambiguous
 
-_WRAPPERS = frozenset(("content", "contents", "messages", "resource", "annotations"))
+_WRAPPERS = frozenset(("content", "contents", "messages", "resource", "annotations", "params", "result"))
 # MCP's own members, with the values that are no content. A mask in one would spoil the whole reply.
 _FRAME = {
     name: re.compile(shape)
@@ -25,6 +25,9 @@ _FRAME = {
         "size": rb"\d{1,12}",
         "code": rb"-?\d{1,10}",
         "ttlMs": rb"\d{1,12}",
+        "maxTokens": rb"\d{1,10}",
+        "progress": rb"\d{1,12}(\.\d+)?",
+        "total": rb"\d{1,12}(\.\d+)?",
         "isError": rb"true|false",
         "resultType": rb'"complete"',
         "cacheScope": rb'"(public|private)"',
@@ -44,18 +47,7 @@ def screen_reply(
     guardrails = guardrails_of(caller)
     if guardrails is None or "results" not in guardrails.all:
         return reply, []
-    places = list(_places(value))
-    content = [holder[key] if key in _NAMED else {key: holder[key]} for holder, key in places]
-    screened = screen_result(caller, name, content, findings)
-    if screened is not content:
-        for (holder, key), item in zip(places, screened, strict=True):
-            if key in _NAMED:
-                holder[key] = item
-            elif key in item:
-                holder[key] = item[key]
-            else:
-                del holder[key]
-                holder |= item
+    if mask_content(value, lambda content: screen_result(caller, name, content, findings)):
         change = "results_masked"
     elif "results" in guardrails.enforced and not is_unambiguous(reply.text):
         # Only a repeated key's last value was screened, and a client might read the first.
@@ -63,6 +55,23 @@ def screen_reply(
     else:
         return reply, []
     return Reply(encode_json(value), reply.is_error), [change]
+
+
+def mask_content(message: Json, screen: Callable[[Any], Any]) -> bool:
+    """Put what `screen` makes of a message's content in its place. Returns whether that differs."""
+    places = list(_places(message))
+    content = [holder[key] if key in _NAMED else {key: holder[key]} for holder, key in places]
+    if (screened := screen(content)) is content:
+        return False
+    for (holder, key), item in zip(places, screened, strict=True):
+        if key in _NAMED:
+            holder[key] = item
+        elif key in item:
+            holder[key] = item[key]
+        else:
+            del holder[key]
+            holder |= item
+    return True
 
 
 def _places(holder: Json) -> Iterator[tuple[Json, str]]:

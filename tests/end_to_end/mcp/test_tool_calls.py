@@ -395,3 +395,27 @@ def test_a_call_that_waited_for_a_person_is_judged_again(new_tenant, scripted):
         client.call("change")
         approver.decide()
         assert (waiting.result().denial, shop.calls["refund"]) == ("tool_withheld", 0)
+
+
+def test_a_guardrail_spoils_no_question_or_progress(new_tenant, scripted):
+    image = {"type": "image", "mimeType": "image/png", "data": "QUJD12345678"}
+
+    async def sample(call):
+        token = call.meta["progressToken"]
+        await call.notify(
+            "notifications/progress", progressToken=token, progress=12345678, message="12345678"
+        )
+        messages = [{"role": "user", "content": image}]
+        answer = await call.ask("sampling/createMessage", messages=messages, maxTokens=12345678)
+        return says(str(answer["result"]["content"] == image))
+
+    shop = scripted()
+    shop.add("sample", sample)
+    guardrail = {"name": "ids", "kind": "guardrail", "patterns": {"id": "[0-9]{8}"}, "action": "mask"}
+    client = new_tenant({"shop": shop}, policies=[guardrail]).client("shop", capabilities={"sampling": {}})
+    with client.open("tools/call", {"name": "sample", "_meta": {"progressToken": 1}}) as stream:
+        progress, question = next(stream)["params"], next(stream)
+        client.answer(question, {"role": "assistant", "model": "m", "content": image})
+        assert text_of(stream.finish().result) == "True"
+    assert (progress["progress"], "12345678" in progress["message"]) == (12345678, False)
+    assert question["params"] == {"messages": [{"role": "user", "content": image}], "maxTokens": 12345678}
