@@ -15,6 +15,7 @@ async with sdk_client(url, key, "modern", elicitation_callback=...) as client: .
 
 import itertools
 import json
+import threading
 from contextlib import asynccontextmanager
 
 import httpx
@@ -97,7 +98,15 @@ class McpClient:
         self.version = version or (MODERN if era == "modern" else LEGACY)
         self.session, self.ids = None, itertools.count(1)
         self.headers = {"Authorization": key and f"Bearer {key}", **dict(headers)}
-        self.http = httpx.Client(timeout=60, trust_env=False, verify=False)
+        self._pools = {}
+
+    @property
+    def http(self):
+        """One for each thread: a shared pool can close a connection just as another thread takes it."""
+        thread = threading.current_thread()
+        if thread not in self._pools:
+            self._pools[thread] = httpx.Client(timeout=60, trust_env=False, verify=False)
+        return self._pools[thread]
 
     def initialize(self):
         """Open a legacy session, or discover a modern server. Returns the result."""
