@@ -76,7 +76,8 @@ def mask_content(message: Json, screen: Callable[[Any], Any]) -> bool:
 
 def _places(holder: Json) -> Iterator[tuple[Json, str]]:
     for key, item in holder.items():
-        if key in _WRAPPERS:
+        # Beside an `action`, the content is a form's fields, whatever they are called.
+        if key in _WRAPPERS and not (key == "content" and "action" in holder):
             inner = item if isinstance(item, list) else [item]
             if all(isinstance(each, dict) for each in inner):
                 for each in inner:

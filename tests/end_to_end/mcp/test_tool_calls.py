@@ -419,3 +419,19 @@ def test_a_guardrail_spoils_no_question_or_progress(new_tenant, scripted):
         assert text_of(stream.finish().result) == "True"
     assert (progress["progress"], "12345678" in progress["message"]) == (12345678, False)
     assert question["params"] == {"messages": [{"role": "user", "content": image}], "maxTokens": 12345678}
+
+
+def test_a_forms_fields_are_screened_whatever_they_are_called(new_tenant, scripted):
+    async def ask(call):
+        return says(json.dumps(await call.ask("elicitation/create", message="Which?", requestedSchema={})))
+
+    shop = scripted()
+    shop.add("ask", ask)
+    guardrail = {"name": "ids", "kind": "guardrail", "patterns": {"id": "[0-9]{8}"}, "action": "mask"}
+    client = new_tenant({"shop": shop}, policies=[guardrail]).client("shop", capabilities={"elicitation": {}})
+    with client.open("tools/call", {"name": "ask"}) as stream:
+        client.answer(next(stream), {"action": "accept", "content": {"code": 12345678, "total": 12345678}})
+        stream.finish()
+    (answer,) = shop.of("POST")
+    assert answer.json["result"]["content"].keys() == {"code", "total"}
+    assert "12345678" not in json.dumps(answer.json["result"])
