@@ -1,13 +1,17 @@
 """Runs database work for the event loop, on a few threads that keep their connections."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+import logging
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Generic, TypeVar, TypeVarTuple
 
 from django.db import InterfaceError, OperationalError, connections
 
 from gateway.journal.errors import Unavailable
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -62,6 +66,17 @@ async def run(work: Callable[[*Arguments], T], *arguments: *Arguments, repeatabl
 async def poll(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Run the worker's own look for changes."""
     return await asyncio.wrap_future(_polling.submit(_run, lambda: work(*arguments), 2))
+
+
+@contextmanager
+def surviving(what: str) -> Iterator[None]:
+    """One turn of a poll, which goes on whatever happens. A database that is away is not worth a log line."""
+    try:
+        yield
+    except Unavailable:
+        pass
+    except Exception:
+        logger.exception("%s failed.", what)
 
 
 async def _soon(answer: asyncio.Future[T]) -> T:

@@ -1,6 +1,7 @@
 """Name patterns, in which * matches any run of characters and nothing else is special."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 
 class Wildcard:
@@ -43,3 +44,8 @@ class Names:
 
     def _spell(self, name: str) -> str:
         return name.strip().casefold() if self._loose else name
+
+
+@lru_cache(maxsize=4096)
+def loose_names(*patterns: str) -> Names:
+    return Names(patterns, loose=True)

@@ -4,7 +4,6 @@ import asyncio
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from gateway import metrics
 from gateway.http import body as bodies
 from gateway.http.consumer import GatewayConsumer, is_ours
 from gateway.http.exchange import Exchange
@@ -49,7 +48,7 @@ class McpConsumer(GatewayConsumer):
             channel.close()
 
     def challenge(self, exchange: Exchange) -> bytes:
-        return challenge(exchange, self._tenant, self.scope["path"])
+        return challenge(exchange, self.scope["path"])
 
     def error_body(self, refusal: Refusal) -> bytes:
         error = replies.as_rpc_error(refusal)
@@ -102,8 +101,7 @@ class McpConsumer(GatewayConsumer):
             if refusal.code in (Code.INVALID_API_KEY, Code.NOT_FOUND):
                 raise
             # Some clients take any other status for the end of their connection.
-            metrics.ERRORS[refusal.code].inc()
-            self._channel.headers += ((b"x-countersign-error", refusal.code.encode()),)
+            self._channel.report(refusal)
             reply = replies.refused(post.message.method, refusal)
         await self._channel.end(replies.response(self._id, reply))
 

@@ -1,7 +1,6 @@
 """Stops the running calls of a credential that was revoked. One that merely expires finishes its calls."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
@@ -10,11 +9,8 @@ from gateway.http.exchange import Exchange
 from gateway.identity.admission import revoked_now
 from gateway.identity.credentials import Credential
 from gateway.identity.snapshots import Snapshots
-from gateway.journal.errors import Unavailable
 from gateway.refusals import Code, Refusal
 from tenants.models import AgentKey, Issuer
-
-logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
 _FLUSH_SECONDS = 1
@@ -50,12 +46,8 @@ class Watch:
 async def _repeat(work: Callable[[], Awaitable[None]], seconds: float) -> None:
     while True:
         await asyncio.sleep(seconds)
-        try:
+        with threads.surviving(work.__qualname__):
             await work()
-        except Unavailable:
-            pass
-        except Exception:
-            logger.exception("%s failed.", work.__qualname__)
 
 
 def _revoked(calls: Mapping[Exchange, Credential]) -> list[Exchange]:

@@ -1,6 +1,5 @@
 """What a tool call counts for on its caller's ledgers. No I/O."""
 
-from functools import lru_cache
 from typing import Any
 
 from gateway.ledgers import meters
@@ -8,7 +7,7 @@ from gateway.ledgers.accounts import Accounts
 from gateway.ledgers.demands import ToolDemand
 from gateway.policy.argument_values import amount_at
 from gateway.policy.findings import Findings
-from tenants.patterns import Names
+from tenants.patterns import loose_names
 from tenants.policies.limits import Budget
 
 
@@ -22,7 +21,7 @@ def tool_demand(
         if meter.startswith(meters.PAYOUT):
             assert isinstance(spec, Budget)
             payout = spec.payouts[meter.removeprefix(meters.PAYOUT)]
-            if tool not in _names(*payout.tools):
+            if tool not in loose_names(*payout.tools):
                 continue
             units = amount_at(arguments, payout.argument)
             if units is None:
@@ -34,7 +33,7 @@ def tool_demand(
             values[payout.argument] = f"{units:f}"
             amount = meters.from_units(meter, units)
         elif meter.startswith(meters.TOOL):
-            if tool not in _names(meter.removeprefix(meters.TOOL)):
+            if tool not in loose_names(meter.removeprefix(meters.TOOL)):
                 continue
         elif meter not in (meters.TOOL_CALLS, meters.REQUESTS) and not (
             forwarded and meter == meters.CONCURRENT
@@ -43,8 +42,3 @@ def tool_demand(
         demanded.append(account)
         amounts.append(amount)
     return ToolDemand(demanded, amounts), values
-
-
-@lru_cache(maxsize=4096)
-def _names(*patterns: str) -> Names:
-    return Names(patterns, loose=True)

@@ -1,8 +1,9 @@
 """A request that goes to a backend through the pipeline: what tool calls and reads have in common."""
 
 from collections.abc import Hashable
+from typing import Any
 
-from gateway import metrics, pipeline
+from gateway import pipeline
 from gateway.identity.callers import Caller
 from gateway.journal.arrivals import Setting
 from gateway.journal.tool_calls import ToolIntent
@@ -14,6 +15,7 @@ from gateway.mcp.retries import request_digest
 from gateway.mcp.rounds import RoundsOutlet
 from gateway.mcp.views import SEPARATOR, View
 from gateway.mcp.wire import NAMED_BY, Json, Reply
+from gateway.receipts.events import UNLINKED, ToolStarted
 from gateway.refusals import Code, Refusal
 from tenants.snapshot import Backend
 
@@ -108,8 +110,7 @@ class McpCall(pipeline.Call):
     async def deliver(self, reply: Reply, refusal: Refusal | None) -> None:
         self._leave_seat()
         if refusal:
-            metrics.ERRORS[refusal.code].inc()
-            self.post.channel.headers += ((b"x-countersign-error", refusal.code.encode()),)
+            self.post.channel.report(refusal)
         if self.outlet.is_parked:
             # Waiting for the client to come back must not keep the worker from shutting down.
             self._undelivered = reply
@@ -120,6 +121,21 @@ class McpCall(pipeline.Call):
         """The request's parameters, with the backend's own names in place."""
         params = self.post.message.params
         return {name: value for name, value in params.items() if name not in _NOT_FORWARDED} | own
+
+    def _started(self, call_id: str, backend: str, **fields: Any) -> ToolStarted:
+        caller = self.view.caller
+        return ToolStarted(
+            *UNLINKED,
+            call=call_id,
+            attempt=1,
+            config_version=caller.snapshot.version,
+            key=caller.principal.key_id,
+            method=self.kind,
+            backend=backend,
+            sent="",
+            token=caller.token,
+            **fields,
+        )
 
     def _take_seat(self, backend: Backend) -> None:
         room = ("backend", backend.id)

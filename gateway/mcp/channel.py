@@ -7,9 +7,11 @@ from typing import Protocol
 
 import msgspec
 
+from gateway import metrics
 from gateway.http.exchange import JSON_TYPE, Exchange, Header
 from gateway.mcp.wire import RequestId
 from gateway.policy.json_text import encode_json
+from gateway.refusals import Refusal
 from tenants import vault
 
 # Proxies drop a connection that is silent for a minute or so.
@@ -40,6 +42,11 @@ class Channel:
     @property
     def is_open(self) -> bool:
         return self.may_stream and self._exchange.is_open
+
+    def report(self, refusal: Refusal) -> None:
+        """Count a refusal that goes out under status 200, and name it in the reply's headers."""
+        metrics.ERRORS[refusal.code].inc()
+        self.headers += ((b"x-countersign-error", refusal.code.encode()),)
 
     def keep_alive(self) -> None:
         """From now until `close`, never be silent for long."""

@@ -35,7 +35,7 @@ class _Opening(pipeline.Call):
 
     def decide(self, caller: Caller) -> pipeline.Decision:
         client = self._view.client
-        named = " ".join(str(client.info[part]) for part in ("name", "version") if part in client.info)
+        named = f"{client.info['name']} {client.info['version']}"
         return pipeline.Decision(
             (),
             check=lambda call_id: McpOpened(

@@ -1,18 +1,14 @@
 """Looks for changes on behalf of all of a worker's open streams at once, so that an idle one costs little."""
 
 import asyncio
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Protocol
 
 from gateway import threads
 from gateway.identity.snapshots import Snapshots
-from gateway.journal.errors import Unavailable
 from gateway.mcp import sessions
 from gateway.mcp.views import View
-
-logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 1
 
@@ -45,12 +41,8 @@ class Lookout:
             await asyncio.sleep(POLL_SECONDS)
             for stream in self._watched:
                 stream.check_life()
-            try:
+            with threads.surviving("Reading changes for open streams"):
                 await _look(snapshots, tuple(self._watched))
-            except Unavailable:
-                pass
-            except Exception:
-                logger.exception("Changes could not be read for open streams.")
         self._looking = None
 
 

@@ -5,19 +5,15 @@ holds anything polls, so that no other service has to be up for a cancellation o
 """
 
 import asyncio
-import logging
 from collections.abc import Callable, Collection
 from datetime import timedelta
 from hashlib import sha256
 from types import TracebackType
 
 from gateway import threads
-from gateway.journal.errors import Unavailable
 from gateway.journal.leases import database_now
 from gateway.mcp.tables import Mail
 from tenants import vault
-
-logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
 KEPT = timedelta(seconds=30)
@@ -60,14 +56,10 @@ class Mailbox:
         # Most calls end before a look is due, and cost none.
         while earlier := set(self._recipients):
             await asyncio.sleep(POLL_SECONDS)
-            try:
+            with threads.surviving("Reading messages from other workers"):
                 if lasting := earlier & self._recipients.keys():
                     for address, message in await threads.poll(_collect, lasting):
                         self._deliver(address, message)
-            except Unavailable:
-                pass
-            except Exception:
-                logger.exception("Messages from other workers could not be read.")
         self._polling = None
 
 

@@ -18,7 +18,6 @@ from gateway.pipeline import Decision
 from gateway.policy.guardrails import screen_arguments, storage_scanner
 from gateway.policy.json_text import encode_json
 from gateway.receipts.content import fingerprint
-from gateway.receipts.events import UNLINKED, ToolStarted
 
 
 class Reading(McpCall):
@@ -43,18 +42,7 @@ class Reading(McpCall):
     def intent(self, call_id: str) -> ToolIntent:
         caller = self.view.caller
         self._take_seat(self._backend)
-        event = ToolStarted(
-            *UNLINKED,
-            call=call_id,
-            attempt=1,
-            config_version=caller.snapshot.version,
-            key=caller.principal.key_id,
-            method=self.kind,
-            backend=self._backend.name,
-            sent="",
-            token=caller.token,
-            changes=self._changes,
-        )
+        event = self._started(call_id, self._backend.name, changes=self._changes)
         rates = [
             account
             for account in accounts_of(caller.rules, caller.principal, self._session).all

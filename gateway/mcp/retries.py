@@ -2,7 +2,6 @@
 
 import json
 import re
-from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -13,13 +12,13 @@ from gateway.identity.callers import Caller
 from gateway.journal.claims import CLAIM_SECONDS
 from gateway.mcp.wire import RequestId
 from gateway.refusals import Code, Refusal
-from tenants.patterns import Names
+from tenants.patterns import loose_names
 from tenants.snapshot import Backend
 
 MAX_KEY_LENGTH = 255
 _KEY = re.compile(rb"[ -~]{1,%d}" % MAX_KEY_LENGTH)
 _sorted = msgspec.json.Encoder(order="sorted").encode
-_WHOLE_FLOAT = re.compile(rb"\d(?:\.0[,}\]]|e)")
+_WHOLE_FLOAT = re.compile(rb"\d(?:\.0|e[+-]?\d+)[,}\]]")
 
 
 def request_digest(caller: Caller, method: str, name: str, arguments: Any) -> str:
@@ -44,7 +43,7 @@ def marks_of(exchange: Exchange, caller: Caller, session: str | None, id_: Reque
 
 def window_mark(backend: Backend, tool: str, request: str) -> dict[str, int]:
     settings = backend.settings
-    if settings.consequential and tool in _names(*settings.consequential):
+    if settings.consequential and tool in loose_names(*settings.consequential):
         return {f"same {request}": settings.retry_window_seconds}
     return {}
 
@@ -63,8 +62,3 @@ def _digest(caller: Caller, data: bytes) -> str:
     return blake2b(
         data, key=caller.snapshot.keys.journal_key, person=b"tool claim", digest_size=20
     ).hexdigest()
-
-
-@lru_cache(maxsize=1024)
-def _names(*patterns: str) -> Names:
-    return Names(patterns, loose=True)

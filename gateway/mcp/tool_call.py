@@ -34,7 +34,7 @@ from gateway.policy.json_text import encode_json
 from gateway.policy.names import MAX_NAME, shown_name
 from gateway.policy.tools import judge_tool
 from gateway.receipts.content import fingerprint
-from gateway.receipts.events import UNLINKED, ToolStarted
+from gateway.receipts.events import ToolStarted
 from gateway.refusals import Code, Refusal
 
 
@@ -191,20 +191,13 @@ class ToolCall(McpCall):
             await super()._answer(refusal)
 
     def _event(self, call_id: str) -> ToolStarted:
-        caller, tool, approval = self.view.caller, self._tool, self._approval
-        return ToolStarted(
-            *UNLINKED,
-            call=call_id,
-            attempt=1,
-            config_version=caller.snapshot.version,
-            key=caller.principal.key_id,
-            method=self.kind,
-            backend=self._backend.name if tool else "",
-            sent="",
+        tool, approval = self._tool, self._approval
+        return self._started(
+            call_id,
+            self._backend.name if tool else "",
             tool=self._shown,
             definition=(tool.digest or None) if tool else None,
             definition_changed=bool(tool and tool.is_changed),
-            token=caller.token,
             values=(self._values | approval.values if approval else self._values) or None,
             approvals=list(approval.records) if approval else [],
         )

@@ -44,6 +44,9 @@ class View(msgspec.Struct, frozen=True):
         scopes = self.caller.principal.scopes
         return [each for each in self.backends() if grants_any(scopes, f"tool:{each.name}{SEPARATOR}")]
 
+    def readable_backends(self) -> list[Backend]:
+        return [each for each in self.backends() if self.may_read(each)]
+
     def backend(self, name: str) -> Backend | None:
         backend = self.caller.snapshot.backends.get(name)
         is_offered = backend and backend.kind in TOOL_KINDS and self.mount in (None, name)

@@ -31,7 +31,6 @@ INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 RESOURCE_NOT_FOUND = -32002  # in the legacy revisions. The modern one says INVALID_PARAMS.
 HEADER_MISMATCH = -32020
-CAPABILITY_MISSING = -32021
 UNSUPPORTED_VERSION = -32022
 
 # By method, the parameter that the modern revision mirrors into Mcp-Name.

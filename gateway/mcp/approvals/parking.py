@@ -1,17 +1,13 @@
 """Where a worker's calls wait for decisions. One poll serves them all, and runs only while some wait."""
 
 import asyncio
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from gateway import threads
-from gateway.journal.errors import Unavailable
 from gateway.journal.leases import database_now
 from gateway.mcp.tables import Approval
-
-logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
 _BATCH_ROWS = 500
@@ -46,12 +42,8 @@ class Parking:
     async def _keep_polling(self) -> None:
         while self._calls:
             await asyncio.sleep(POLL_SECONDS)
-            try:
+            with threads.surviving("The look for decisions on parked calls"):
                 await self._wake(list(self._calls))
-            except Unavailable:
-                pass
-            except Exception:
-                logger.exception("The look for decisions on parked calls failed.")
 
     async def _wake(self, calls: list[Parked]) -> None:
         found = await threads.poll(_read_live, list({id_ for call in calls for id_ in call.pending}))

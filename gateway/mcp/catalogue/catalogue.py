@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from gateway.mcp.catalogue import pins, showing
-from gateway.mcp.catalogue.entries import KINDS, PROMPTS, TOOLS, Entry, Kind
+from gateway.mcp.catalogue.entries import KINDS, PROMPTS, TOOLS, Entry
 from gateway.mcp.catalogue.gathering import Gatherer
 from gateway.mcp.catalogue.inputs import inputs_of
 from gateway.mcp.catalogue.listings import HELD_SECONDS, RELISTED_SECONDS, Listing, Listings, offers
@@ -18,7 +18,6 @@ from gateway.mcp.views import SEPARATOR, View
 from gateway.mcp.wire import INVALID_PARAMS, Json, RpcError
 from gateway.policy.names import MAX_NAME, shown_name
 from gateway.refusals import Code, Refusal
-from tenants.keys import grants_any
 from tenants.snapshot import Backend
 
 UNAVAILABLE_KEY = "countersign/unavailable"
@@ -87,7 +86,7 @@ class Catalogue:
     async def listing(self, view: View, method: str, params: Json) -> Json:
         """The result of any of the four list methods. Its values may be msgspec.Raw."""
         kind, start = KINDS[method], None
-        backends = [backend for backend in view.backends() if _may_list(view, backend, kind)]
+        backends = view.usable_backends() if kind is TOOLS else view.readable_backends()
         if (cursor := params.get("cursor")) not in (None, ""):
             start = showing.read_cursor(view, kind, cursor, backends)
             backends = backends[[backend.id for backend in backends].index(start.backend_id) :]
@@ -142,12 +141,6 @@ class Catalogue:
 def _split(view: View, shown: str) -> tuple[Backend | None, str]:
     backend, _, name = view.full_name(shown).partition(SEPARATOR)
     return view.backend(backend) if 0 < len(name) <= MAX_NAME and name.isprintable() else None, name
-
-
-def _may_list(view: View, backend: Backend, kind: Kind) -> bool:
-    if kind is TOOLS:
-        return grants_any(view.caller.principal.scopes, f"tool:{backend.name}{SEPARATOR}")
-    return view.may_read(backend)
 
 
 def _would_refuse(backend: Backend, listing: Listing, name: str) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import math
 import time
 from dataclasses import dataclass
@@ -10,8 +9,6 @@ from dataclasses import dataclass
 from gateway import threads
 from gateway.journal.errors import Unavailable
 from gateway.mcp.catalogue import versions
-
-logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
 TELLING_SECONDS = 2
@@ -95,15 +92,11 @@ class Changes:
             self._wake.clear()
             now = time.monotonic()
             self._watched = {key: each for key, each in self._watched.items() if each.until > now}
-            try:
+            with threads.surviving("Looking for changed lists"):
                 told, self._told = self._told, asyncio.Event()
                 await self._tell()
                 told.set()
                 self._learn(await threads.read(versions.revisions, list(self._watched)))
-            except Unavailable:
-                pass
-            except Exception:
-                logger.exception("Looking for changed lists failed.")
             # So that a backend that announces without end costs few writes.
             await asyncio.sleep(0.05)
 

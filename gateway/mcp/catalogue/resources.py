@@ -148,7 +148,7 @@ def _key(view: View) -> bytes:
 
 
 def _readable(view: View) -> dict[int, Backend]:
-    return {backend.id: backend for backend in view.backends() if view.may_read(backend)}
+    return {backend.id: backend for backend in view.readable_backends()}
 
 
 def _looks_qualified(view: View, uri: str) -> bool:

@@ -10,7 +10,7 @@ from tenants.snapshot import Snapshot
 WELL_KNOWN = "/.well-known/oauth-protected-resource"
 
 
-def challenge(exchange: Exchange, tenant: str, path: str) -> bytes:
+def challenge(exchange: Exchange, path: str) -> bytes:
     """The WWW-Authenticate of a 401. It is the same whether or not the tenant and the backend exist."""
     if not MCP_PATH.fullmatch(path):
         return b"Bearer"
