@@ -8,9 +8,9 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "controlplane.settings")
 
 from django.conf import settings
 
-from gateway.schedule import SCHEDULE
+from controlplane.schedule import SCHEDULE, TASK_MODULES
 
-app = Celery("countersign", broker=settings.REDIS_URL or "memory://", include=["gateway.tasks"])
+app = Celery("countersign", broker=settings.REDIS_URL or "memory://", include=TASK_MODULES)
 app.conf.update(
     # Tasks find their work in the database, so a tick that could not run in time is worth nothing.
     beat_schedule={

@@ -115,6 +115,8 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "django.forms",
+    "django_htmx",
     "allauth",
     "allauth.account",
     "tenants",
@@ -152,6 +154,7 @@ TEMPLATES = [
         },
     }
 ]
+FORM_RENDERER = "django.forms.renderers.TemplatesSetting"
 STATIC_URL = "/static/"
 # Files are served from the packages that hold them, so there is no collectstatic step.
 WHITENOISE_USE_FINDERS = True

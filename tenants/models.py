@@ -129,9 +129,20 @@ def _unique_active_name(model: str) -> models.UniqueConstraint:
     )
 
 
+def _read_content_field() -> "models.BooleanField[bool | None, bool | None]":
+    return models.BooleanField(
+        null=True, blank=True, help_text="May read prompts and replies. Empty leaves that to the role."
+    )
+
+
+def _overruling(read_content: bool | None) -> dict[str, Any]:
+    return {} if read_content is None else {"read_content": read_content}
+
+
 class Member(Configured):
     user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="memberships")
     role = models.CharField(max_length=16, choices=Role.choices)
+    read_content = _read_content_field()
 
     noun = "member"
 
@@ -142,10 +153,12 @@ class Member(Configured):
         return self.user.email
 
     def describe(self) -> dict[str, Any]:
-        return {"email": self.user.email, "role": self.role}
+        return {"email": self.user.email, "role": self.role} | _overruling(self.read_content)
 
     def as_actor(self) -> Actor:
-        return Actor(self.user.email, self.tenant_id, self.role, user_id=self.user_id)
+        return Actor(
+            self.user.email, self.tenant_id, self.role, user_id=self.user_id, read_content=self.read_content
+        )
 
 
 class BackendKind(models.TextChoices):
@@ -299,6 +312,9 @@ class Agent(Retirable):
         Backend, blank=True, related_name="agents", help_text="The tool backends that it may use."
     )
     allow_unsigned = models.BooleanField(default=False)
+    allow_personal_keys = models.BooleanField(
+        default=False, db_default=False, help_text="Members may make their own keys for it."
+    )
     team = models.CharField(
         max_length=64,
         blank=True,
@@ -316,11 +332,12 @@ class Agent(Retirable):
         return self.name
 
     def describe(self) -> dict[str, Any]:
+        optional = {"team": self.team, "allow_personal_keys": self.allow_personal_keys}
         return {
             "name": self.name,
             "backends": sorted(backend.name for backend in self.backends.all()),
             "allow_unsigned": self.allow_unsigned,
-        } | ({"team": self.team} if self.team else {})
+        } | {name: value for name, value in optional.items() if value}
 
 
 class Policy(Retirable):
@@ -432,6 +449,7 @@ class AgentKey(Key):
 
 class RestKey(Key):
     role = models.CharField(max_length=16, choices=REST_KEY_ROLES)
+    read_content = _read_content_field()
     created_by = models.ForeignKey(
         User,
         on_delete=models.PROTECT,
@@ -449,10 +467,16 @@ class RestKey(Key):
         verbose_name = "REST key"
 
     def describe(self) -> dict[str, Any]:
-        return {"id": self.pk, "role": self.role}
+        return {"id": self.pk, "role": self.role} | _overruling(self.read_content)
 
     def as_actor(self) -> Actor:
-        return Actor(f"REST key {self.hint}", self.tenant_id, self.role, user_id=self.created_by_id)
+        return Actor(
+            f"REST key {self.hint}",
+            self.tenant_id,
+            self.role,
+            user_id=self.created_by_id,
+            read_content=self.read_content,
+        )
 
     @classmethod
     def find(cls, secret: bytes) -> Self | None:
@@ -666,7 +690,10 @@ class Change(TenantScoped):
     secret_changed = models.BooleanField(default=False)
 
     class Meta:
-        indexes = [models.Index(fields=["tenant", "id"], name="change_by_tenant")]
+        indexes = [
+            models.Index(fields=["tenant", "id"], name="change_by_tenant"),
+            models.Index(fields=["tenant", "kind", "name", "id"], name="change_by_object"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.verb} {self.kind} {self.name}"

@@ -12,13 +12,16 @@ class Role(models.TextChoices):
     ADMIN = "admin"
     APPROVER = "approver"
     AUDITOR = "auditor"
+    MEMBER = "member"
 
 
-# Approving is for people.
-REST_KEY_ROLES = [choice for choice in Role.choices if choice[0] != Role.APPROVER]
+# Approving and personal keys are for people.
+REST_KEY_ROLES = [choice for choice in Role.choices if choice[0] not in (Role.APPROVER, Role.MEMBER)]
 
 
 class Permission(Enum):
+    SEE_OWN_USE = "see their own use"
+    MAKE_PERSONAL_KEYS = "make personal keys"
     READ_CONFIG = "read the configuration"
     WRITE_CONFIG = "change the configuration"
     MANAGE_OWNERS = "add, change or remove owners and their keys"
@@ -28,14 +31,24 @@ class Permission(Enum):
     OPERATE = "do what only operators do"
 
 
-_READER = {Permission.READ_CONFIG, Permission.READ_EVIDENCE}
-_ADMIN = _READER | {Permission.READ_CONTENT, Permission.WRITE_CONFIG, Permission.CLOSE_SESSIONS}
+_MEMBER = {Permission.SEE_OWN_USE, Permission.MAKE_PERSONAL_KEYS}
+_READER = {Permission.SEE_OWN_USE, Permission.READ_CONFIG, Permission.READ_EVIDENCE}
+_ADMIN = _MEMBER | _READER | {Permission.READ_CONTENT, Permission.WRITE_CONFIG, Permission.CLOSE_SESSIONS}
 GRANTS: dict[str, set[Permission]] = {
     Role.OWNER: _ADMIN | {Permission.MANAGE_OWNERS},
     Role.ADMIN: _ADMIN,
     Role.APPROVER: _READER,
     Role.AUDITOR: _READER | {Permission.READ_CONTENT},
+    Role.MEMBER: _MEMBER,
 }
+
+
+def grants(role: str, read_content: bool | None = None) -> set[Permission]:
+    """`read_content` overrules the role on that one permission."""
+    if read_content is None:
+        return GRANTS[role]
+    content = {Permission.READ_CONTENT}
+    return GRANTS[role] | content if read_content else GRANTS[role] - content
 
 
 @dataclass(frozen=True)
@@ -48,6 +61,7 @@ class Actor:
     is_operator: bool = False
     # The person behind the request, if there is one: the member, the operator, or the REST key's creator.
     user_id: int | None = None
+    read_content: bool | None = None
 
     @classmethod
     def operator(cls, name: str, user_id: int | None = None) -> "Actor":
@@ -61,7 +75,7 @@ class Actor:
     def may(self, permission: Permission, tenant_id: int) -> bool:
         if self.is_operator:
             return True
-        return self.tenant_id == tenant_id and permission in GRANTS.get(self.role or "", ())
+        return self.tenant_id == tenant_id and permission in grants(self.role or "", self.read_content)
 
     def require(self, permission: Permission, tenant_id: int) -> None:
         if not self.may(permission, tenant_id):

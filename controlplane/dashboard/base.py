@@ -10,6 +10,8 @@ from django.views import View
 from controlplane.accounts.actors import operator_actor, signed_in_user
 from controlplane.dashboard.downloads import NoReceiptYet
 from controlplane.dashboard.errors import error_response, unavailable
+from controlplane.dashboard.navigation import navigation
+from controlplane.visibility import visible_sessions
 from gateway.journal.errors import Busy, Quarantined, Unavailable
 from gateway.models import Session
 from tenants.models import Member, Tenant, User
@@ -60,22 +62,25 @@ class TenantView(View):
     def require(self, permission: Permission) -> None:
         self.actor.require(permission, self.tenant.pk)
 
-    def page(self, template: str, **context: Any) -> HttpResponse:
+    def page(self, template: str, *, status: int = 200, **context: Any) -> HttpResponse:
         shared = {
             "tenant": self.tenant,
             "role": self.actor.role or "operator",
             "memberships": self.memberships,
+            "navigation": navigation(self.request.path, self.tenant, self.actor),
             "may": {permission.name.lower(): self.may(permission) for permission in Permission},
         }
-        return render(self.request, template, shared | context)
+        return render(self.request, template, shared | context, status=status)
 
 
 class SessionView(TenantView):
-    permission = Permission.READ_EVIDENCE
+    permission = Permission.SEE_OWN_USE
 
     session: Session
 
     def fetch(self) -> None:
         super().fetch()
-        sessions = Session.of(self.tenant).select_related("agent", "receipt").defer("histories")
+        sessions = (
+            visible_sessions(self.actor, self.tenant).select_related("agent", "receipt").defer("histories")
+        )
         self.session = get_object_or_404(sessions, id=self.kwargs["id"])

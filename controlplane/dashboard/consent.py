@@ -1,5 +1,6 @@
 """Connecting a tool backend by an admin's consent."""
 
+from typing import Any
 from urllib.parse import urlsplit
 
 from django.contrib import messages
@@ -35,7 +36,7 @@ class _ConsentView(TenantView):
     def url_of(self, page: str) -> str:
         return public_url(self.request, reverse(page, kwargs=self.kwargs))
 
-    def show(self, **context: object) -> HttpResponse:
+    def show(self, **context: Any) -> HttpResponse:
         grants = BackendGrant.of(self.tenant).filter(auth_version=self.backend.auth_version)
         return self.page(
             "dashboard/consent.html",

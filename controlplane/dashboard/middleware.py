@@ -11,7 +11,7 @@ from whitenoise.responders import StaticFile
 Handler = Callable[[HttpRequest], HttpResponseBase]
 
 _POLICY = "default-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
-PAGE_POLICY = f"{_POLICY}; script-src 'self'; style-src 'self'; img-src 'self'"
+PAGE_POLICY = f"{_POLICY}; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'"
 # The admin's theme evaluates Alpine.js expressions and sets inline styles. It never shows prompts.
 ADMIN_POLICY = (
     f"{_POLICY}; script-src 'self' 'unsafe-eval'; style-src 'self' 'unsafe-inline'; "

@@ -11,7 +11,7 @@ session_pages = [
     path("content/<str:digest>/", views.PieceFile.as_view(), name="piece"),
 ]
 tenant_pages: list[URLPattern | URLResolver] = [
-    path("", RedirectView.as_view(pattern_name="sessions")),
+    path("", RedirectView.as_view(pattern_name="sessions"), name="tenant"),
     path("sessions/", views.SessionList.as_view(), name="sessions"),
     path("sessions/<uuid:id>/", include(session_pages)),
     path("approvals/", approvals.ApprovalList.as_view(), name="approvals"),

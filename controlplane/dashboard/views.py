@@ -14,6 +14,7 @@ from controlplane.dashboard.filters import SessionFilter
 from controlplane.dashboard.first_call import first_call_steps
 from controlplane.dashboard.paging import read_page
 from controlplane.dashboard.timeline import read_timeline
+from controlplane.visibility import visible_sessions
 from gateway.journal.closing import close_session
 from gateway.journal.reading import read_pieces
 from gateway.models import Session
@@ -26,17 +27,17 @@ def home(request: HttpRequest) -> HttpResponse:
     user = signed_in_user(request)
     memberships = memberships_of(user)
     if len(memberships) == 1:
-        return redirect("sessions", memberships[0].tenant.slug)
+        return redirect("tenant", memberships[0].tenant.slug)
     if not memberships and user.is_operator:
         return redirect("admin:index")
     return render(request, "dashboard/home.html", {"memberships": memberships})
 
 
 class SessionList(TenantView):
-    permission = Permission.READ_EVIDENCE
+    permission = Permission.SEE_OWN_USE
 
     def get(self, request: HttpRequest) -> HttpResponse:
-        sessions = Session.of(self.tenant).defer("histories").prefetch_related("agent")
+        sessions = visible_sessions(self.actor, self.tenant).defer("histories").prefetch_related("agent")
         filters = SessionFilter(request.GET, sessions)
         if not filters.is_valid():
             raise BadRequest(" ".join(f"{name}: {errors[0]}" for name, errors in filters.errors.items()))

@@ -12,8 +12,8 @@ from django.db import Error, connections
 from django.utils.module_loading import import_string
 
 from controlplane import environment
+from controlplane.schedule import LANES
 from gateway.models import Lease
-from gateway.schedule import SCHEDULE
 
 logger = logging.getLogger(__name__)
 
@@ -34,11 +34,12 @@ def sole_server() -> Iterator[None]:
 
 
 def run_schedule_in_background() -> None:
-    threading.Thread(target=_run_schedule, name="schedule", daemon=True).start()
+    for name, lane in LANES.items():
+        threading.Thread(target=_run_lane, args=[lane], name=f"schedule-{name}", daemon=True).start()
 
 
-def _run_schedule() -> None:
-    due = dict.fromkeys(SCHEDULE, 0.0)
+def _run_lane(lane: dict[str, float]) -> None:
+    due = dict.fromkeys(lane, 0.0)
     while True:
         name = min(due, key=due.__getitem__)
         time.sleep(max(due[name] - time.monotonic(), 0))
@@ -49,4 +50,4 @@ def _run_schedule() -> None:
             connections.close_all()
         except Exception:
             logger.exception("%s failed.", name)
-        due[name] = time.monotonic() + SCHEDULE[name]
+        due[name] = time.monotonic() + lane[name]

@@ -38,7 +38,7 @@ def serve(listener: socket.socket, application: str, workers: int) -> None:
         workers=workers,
         loop="uvloop",
         http="httptools",
-        ws="none",
+        ws="websockets-sansio",
         lifespan="on",
         backlog=_BACKLOG,
         log_config=None,

@@ -50,7 +50,7 @@ class Operator:
 
 
 class Tenant:
-    """See `new_tenant` in tests/end_to_end/mcp/conftest.py."""
+    """See `new_tenant` in tests/end_to_end/conftest.py."""
 
     def __init__(self, operator, servers, backends=(), *, agents=None, variables=(), **config):
         if isinstance(backends, dict):

@@ -78,14 +78,14 @@ def test_an_approver_sees_the_calls_and_none_of_their_content(signed_in, closed)
 
 
 def test_home_leads_to_the_one_tenant_or_offers_several(owner, operator, rival):
-    assert owner.get("/").url == "/tenants/acme/sessions/"
+    assert owner.get("/").url == "/tenants/acme/"
     assert operator.get("/").url == "/admin/"
     assert "Rival" not in words(owner.get("/", follow=True))
     with editing(COMMAND_LINE, rival) as edit:
         save_member(edit, email="owner@example.com", role="auditor")
     for url in ("/", "/tenants/acme/sessions/"):
         assert "Acme Labs" in words(owner.get(url))
-        assert 'href="/tenants/rival/sessions/"' in owner.get(url).text
+        assert 'href="/tenants/rival/"' in owner.get(url).text
 
 
 def test_every_download_verifies_with_the_downloaded_keys(owner, closed):

@@ -36,7 +36,7 @@ def asked(desk):
 def test_an_approver_sees_the_call_and_decides_it(signed_in, asked):
     approver = signed_in("approver")
     page = words(approver.get(PAGE))
-    for shown in ("Approvals 1", "shop__refund", "For customer-7", '"note": "<b>private</b>\\u202e"'):
+    for shown in ("Inbox 1", "shop__refund", "For customer-7", '"note": "<b>private</b>\\u202e"'):
         assert shown.replace(" ", "") in page.replace(" ", "")
     decided = approver.post(f"{PAGE}{asked.id}/", {"decision": "deny", "reason": "Too much."}, follow=True)
     for shown in ("You denied", "No call is waiting", f"Denied shop__refund by {APPROVER} Too much."):

@@ -1,0 +1,10 @@
+"""Every background task, and how often it runs, in seconds."""
+
+from gateway import schedule
+
+# `serve` gives each lane a thread, so that a slow task delays only those of its own lane.
+LANES: dict[str, dict[str, float]] = {
+    "journal": schedule.SCHEDULE,
+}
+SCHEDULE = {task: seconds for lane in LANES.values() for task, seconds in lane.items()}
+TASK_MODULES = sorted({task.rpartition(".")[0] for task in SCHEDULE})
