@@ -30,7 +30,7 @@ class AgentAdmin(ConfigAdmin):
     removal = "The agent is retired and its keys are revoked. Its sessions and receipts stay."
     identity = ("tenant", "name")
     form = AgentForm
-    fields = ("tenant", "name", "team", "backends", "allow_unsigned")
+    fields = ("tenant", "name", "team", "backends", "allow_unsigned", "allow_personal_keys")
     list_display = ("name", "tenant", "team", "allow_unsigned", "created_at")
     search_fields = ("name", "team")
 
@@ -42,7 +42,12 @@ class AgentAdmin(ConfigAdmin):
             choices.backend_name(edit, backend, "backends") for backend in form.cleaned_data["backends"]
         ]
         return save_agent(
-            edit, name=draft.name, backends=granted, allow_unsigned=draft.allow_unsigned, team=draft.team
+            edit,
+            name=draft.name,
+            backends=granted,
+            allow_unsigned=draft.allow_unsigned,
+            allow_personal_keys=draft.allow_personal_keys,
+            team=draft.team,
         )
 
     def remove(self, edit: Edit, obj: Agent) -> None:

@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from drf_spectacular.utils import extend_schema_serializer
+from drf_spectacular.utils import extend_schema, extend_schema_serializer
 from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from controlplane.api.base import NamedViewSet
 from controlplane.api.fields import Dollars, Flag, OneOf, StrictSerializer, Text
+from controlplane.backend_trial import Trial, try_backend
 from tenants.actions.agents import retire_agent, save_agent
 from tenants.actions.backends import SETTINGS, read_settings, retire_backend, save_backend
 from tenants.actions.editing import Edit
@@ -15,7 +19,7 @@ from tenants.actions.members import remove_member, save_member
 from tenants.actions.routes import MAX_TARGETS, retire_route, save_route
 from tenants.models import TOOL_KINDS, Agent, Backend, BackendKind, Member, ModelRoute
 from tenants.policies.shapes import given_fields
-from tenants.roles import Role
+from tenants.roles import Permission, Role
 
 MAX_GRANTS = 256
 
@@ -52,6 +56,12 @@ class BackendSerializer(StrictSerializer):
         return {**super().to_representation(backend), **settings}
 
 
+class TrialSerializer(serializers.Serializer[Trial]):
+    ok = serializers.BooleanField()
+    message = serializers.CharField(help_text="What was found or, unless all is well, what to check.")
+    models = serializers.ListField(child=serializers.CharField(), help_text="Those that a provider lists.")
+
+
 class Backends(NamedViewSet):
     """The providers and tool servers that calls go to."""
 
@@ -67,6 +77,13 @@ class Backends(NamedViewSet):
 
     def remove(self, edit: Edit, target: Backend) -> None:
         retire_backend(edit, target)
+
+    @extend_schema(request=None, responses=TrialSerializer)
+    @action(detail=True, methods=["post"])
+    def test(self, request: Request, **path: str) -> Response:
+        """Ask the backend for its models or tools. One that fails still gives 200, with `ok` false."""
+        self.actor.require(Permission.WRITE_CONFIG, self.tenant.pk)
+        return Response(TrialSerializer(try_backend(self.get_object())).data)
 
 
 class TargetSerializer(StrictSerializer):
@@ -123,6 +140,9 @@ class AgentSerializer(StrictSerializer):
         required=False, max_length=MAX_GRANTS, help_text="The tool backends that it may use."
     )
     allow_unsigned = Flag(required=False)
+    allow_personal_keys = Flag(
+        required=False, help_text="Members may make their own keys for it. Turning it off revokes none."
+    )
     team = Text(
         required=False, allow_blank=True, help_text="Agents of a team share the limits that are per team."
     )

@@ -8,12 +8,10 @@ from functools import partial
 from nacl import signing
 from nacl.exceptions import CryptoError
 
+from controlplane.backend_trial import try_loaded
 from controlplane.doctor.results import Result, Status
-from controlplane.doctor.tool_backends import check_tool_backend
-from controlplane.model_listing import ListingFailed, ServerDown, list_models
 from controlplane.prices import unpriced_targets
-from gateway import outbound
-from tenants.models import SERVED_MODEL_KINDS, TOOL_KINDS, BackendKind, SigningKey, Tenant
+from tenants.models import SigningKey, Tenant
 from tenants.snapshot import Backend, Snapshot, load_snapshot
 from tenants.vault import WrongMasterKey
 
@@ -54,29 +52,8 @@ def _signs(tenant: Tenant, purpose: str) -> bool:
 
 
 def _check_backend(snapshot: Snapshot, backend: Backend) -> Result:
-    subject = f"{snapshot.keys.tenant} backend {backend.name}"
-    if backend.kind in TOOL_KINDS:
-        return check_tool_backend(subject, snapshot, backend)
-    if backend.kind == BackendKind.AUTHZEN:
-        return _check_decision_point(subject, backend)
-    if backend.kind not in SERVED_MODEL_KINDS:
-        return Result(Status.WARN, subject, f"Not checked: this release serves no {backend.kind} calls.")
-    try:
-        models = list_models(backend.url, backend.api_key, address_allowed=backend.address_allowed)
-    except ServerDown as error:
-        return Result(Status.FAIL, subject, f"{error} Check {backend.url}")
-    except ListingFailed as error:
-        return Result(Status.FAIL, subject, str(error))
-    return Result(Status.OK, subject, f"answers; models listed: {len(models)}")
-
-
-def _check_decision_point(subject: str, backend: Backend) -> Result:
-    # Any answer will do. Asking for a decision would leave a made-up one in the point's own log.
-    try:
-        outbound.fetch("GET", backend.url, address_allowed=backend.address_allowed)
-    except outbound.Unreachable as error:
-        return Result(Status.FAIL, subject, f"The server cannot be reached: {error}. Check {backend.url}")
-    return Result(Status.OK, subject, "answers; no decision was asked for, so its key is not checked")
+    trial = try_loaded(snapshot, backend)
+    return Result(trial.status, f"{snapshot.keys.tenant} backend {backend.name}", trial.detail)
 
 
 def _check_prices(slug: str, snapshot: Snapshot) -> Iterator[Result]:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from controlplane.doctor.results import Result, Status
+from controlplane.doctor.results import Status
 from gateway.identity.callers import Caller
 from gateway.journal.errors import Unavailable
 from gateway.mcp.credentials.supply import Credentials, Presented
@@ -33,9 +33,8 @@ class _NoCredentials(Credentials):
         return False
 
 
-def check_tool_backend(subject: str, snapshot: Snapshot, backend: Backend) -> Result:
-    status, detail = asyncio.run(_check(snapshot, backend))
-    return Result(status, subject, detail)
+def check_tool_backend(snapshot: Snapshot, backend: Backend) -> tuple[Status, str]:
+    return asyncio.run(_check(snapshot, backend))
 
 
 async def _check(snapshot: Snapshot, backend: Backend) -> tuple[Status, str]:

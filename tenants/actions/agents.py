@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cache, partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
@@ -11,15 +12,31 @@ from tenants.actions.editing import Description, Edit, validate
 from tenants.models import TOOL_KINDS, Agent, AgentKey, Backend
 
 CHUNK_SIZE = 2000
+_SETTINGS = ("allow_unsigned", "allow_personal_keys", "team")
 
 
 def save_agent(
-    edit: Edit, *, name: str, backends: Iterable[str] = (), allow_unsigned: bool = False, team: str = ""
+    edit: Edit,
+    *,
+    name: str,
+    backends: Iterable[str] = (),
+    allow_unsigned: bool = False,
+    allow_personal_keys: bool = False,
+    team: str = "",
 ) -> Agent:
-    """Create or replace the agent of this name. `backends` names the tool backends that it may use."""
+    """Create or replace the agent of this name. `backends` names the tool backends that it may use.
+
+    Without `allow_personal_keys` members make no more keys for it. Those that they have go on working.
+    """
     namesakes = Agent.active(edit.tenant).filter(name=name)
     batch = AgentBatch(edit, {agent.name: agent for agent in namesakes})
-    batch.add(name=name, backends=backends, allow_unsigned=allow_unsigned, team=team)
+    batch.add(
+        name=name,
+        backends=backends,
+        allow_unsigned=allow_unsigned,
+        allow_personal_keys=allow_personal_keys,
+        team=team,
+    )
     batch.save()
     return namesakes.get()
 
@@ -42,17 +59,21 @@ class AgentBatch:
         self._tool_backend = cache(partial(_tool_backend, edit))
         self._drafts: list[_Draft] = []
 
-    def add(self, *, name: str, backends: Iterable[str], allow_unsigned: bool, team: str) -> None:
-        granted = sorted(set(backends))
+    def add(
+        self,
+        *,
+        name: str,
+        backends: Iterable[str],
+        allow_unsigned: bool,
+        allow_personal_keys: bool,
+        team: str,
+    ) -> None:
+        granted, settings = sorted(set(backends)), (allow_unsigned, allow_personal_keys, team)
         agent = self._stored.get(name) or Agent(tenant=self._edit.tenant, name=name)
         before = agent.describe() if agent.pk else None
-        if before and (before["backends"], agent.allow_unsigned, agent.team) == (
-            granted,
-            allow_unsigned,
-            team,
-        ):
+        if before and before["backends"] == granted and attrgetter(*_SETTINGS)(agent) == settings:
             return
-        agent.allow_unsigned, agent.team = allow_unsigned, team
+        agent.allow_unsigned, agent.allow_personal_keys, agent.team = settings
         validate(agent)
         self._drafts.append(_Draft(agent, list(map(self._tool_backend, granted)), before))
 
@@ -65,7 +86,7 @@ class AgentBatch:
     def _write(self, drafts: list[_Draft]) -> None:
         grant = Agent.backends.through
         replaced = [draft.agent for draft in drafts if draft.before]
-        Agent.unscoped.bulk_update(replaced, ["allow_unsigned", "team"])
+        Agent.unscoped.bulk_update(replaced, _SETTINGS)
         Agent.unscoped.bulk_create(draft.agent for draft in drafts if not draft.before)
         grant.objects.filter(agent__in=replaced).delete()
         grant.objects.bulk_create(

@@ -179,6 +179,7 @@ class _Application:
                     name=entry.name,
                     backends=entry.backends,
                     allow_unsigned=entry.allow_unsigned,
+                    allow_personal_keys=entry.allow_personal_keys,
                     team=entry.team,
                 )
             else:

@@ -57,6 +57,7 @@ class ModelEntry(Entry):
 class AgentEntry(Entry):
     backends: list[str]
     allow_unsigned: bool
+    allow_personal_keys: bool
     team: str
 
     def references(self) -> list[tuple[str, Value]]:
@@ -178,9 +179,14 @@ def _price(price: Value) -> dict[str, Decimal]:
 
 
 def _agent(item: Value) -> AgentEntry:
-    item.check_keys(["name"], ["backends", "allow_unsigned", "team"])
+    item.check_keys(["name"], ["backends", "allow_unsigned", "allow_personal_keys", "team"])
     backends = [backend.text() for backend in item["backends"].items()]
-    return AgentEntry(item, item["name"].text(), backends, item["allow_unsigned"].flag(), item["team"].text())
+    name, unsigned, personal = (
+        item["name"].text(),
+        item["allow_unsigned"].flag(),
+        item["allow_personal_keys"].flag(),
+    )
+    return AgentEntry(item, name, backends, unsigned, personal, item["team"].text())
 
 
 def _policy(item: Value) -> PolicyEntry:
