@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from django.db import models
 
+from controlplane.webhooks import tables as webhook_tables  # noqa: F401
 from tenants.models import User
 
 

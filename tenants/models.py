@@ -701,3 +701,6 @@ class Change(TenantScoped):
     @property
     def verb(self) -> str:
         return "added" if self.before is None else "removed" if self.after is None else "changed"
+
+
+from tenants import webhooks  # noqa: E402, F401 (Django finds its model through this module)

@@ -64,6 +64,7 @@ class Approval(TenantScoped):
         APPROVED = "approved"
         DENIED = "denied"
         USED = "used"
+        WITHDRAWN = "withdrawn"
 
     id = models.TextField(primary_key=True)
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False, db_index=False)
@@ -83,12 +84,15 @@ class Approval(TenantScoped):
     decided_at = models.DateTimeField(null=True)
     reason = models.TextField(blank=True, help_text="Redacted, as events hold it.")
     last_change = models.BigIntegerField(default=0, help_text="The tenant's newest when it was decided.")
+    withdrawn_by = models.TextField(blank=True, default="", db_default="")
 
     class Meta:
         indexes = [
             models.Index(fields=["tenant", "id"], name="approval_by_tenant"),
             models.Index(fields=["tenant", "state", "expires_at"], name="approval_by_state"),
-            models.Index(fields=["tenant", "decided_at"], name="approval_by_decision"),
+            models.Index(fields=["tenant", "state", "id"], name="approval_by_state_and_age"),
+            models.Index(fields=["policy", "id"], name="approval_by_policy"),
+            models.Index(fields=["agent", "id"], name="approval_by_agent"),
             models.Index(
                 fields=["expires_at"], condition=models.Q(sealed__isnull=False), name="approval_with_content"
             ),
@@ -166,7 +170,7 @@ class ToolList(TenantScoped):
     """What the workers have seen of a backend's lists."""
 
     backend = models.OneToOneField(
-        Backend, models.PROTECT, primary_key=True, related_name="+", db_constraint=False
+        Backend, models.PROTECT, primary_key=True, related_name="tool_list", db_constraint=False
     )
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_constraint=False)
     revision = models.BigIntegerField(default=0, help_text="Raised by each change, so that workers notice.")
@@ -199,7 +203,10 @@ class ToolVersion(TenantScoped):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["backend", "digest"], name="tool_version_once")]
-        indexes = [models.Index(fields=["backend", "name"], name="tool_version_by_name")]
+        indexes = [
+            models.Index(fields=["backend", "name"], name="tool_version_by_name"),
+            models.Index(fields=["backend", "origin", "last_seen"], name="tool_version_by_origin"),
+        ]
 
     def __str__(self) -> str:
         return self.name

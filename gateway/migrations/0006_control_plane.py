@@ -1,0 +1,65 @@
+import django.db.models.deletion
+from django.conf import settings
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    dependencies = [
+        ("gateway", "0005_count_tool_calls"),
+        ("tenants", "0005_control_plane"),
+        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
+    ]
+
+    operations = [
+        migrations.RemoveIndex(
+            model_name="approval",
+            name="approval_by_decision",
+        ),
+        migrations.AddField(
+            model_name="approval",
+            name="withdrawn_by",
+            field=models.TextField(blank=True, db_default="", default=""),
+        ),
+        migrations.AlterField(
+            model_name="approval",
+            name="state",
+            field=models.TextField(
+                choices=[
+                    ("pending", "Pending"),
+                    ("approved", "Approved"),
+                    ("denied", "Denied"),
+                    ("used", "Used"),
+                    ("withdrawn", "Withdrawn"),
+                ],
+                default="pending",
+            ),
+        ),
+        migrations.AlterField(
+            model_name="toollist",
+            name="backend",
+            field=models.OneToOneField(
+                db_constraint=False,
+                on_delete=django.db.models.deletion.PROTECT,
+                primary_key=True,
+                related_name="tool_list",
+                serialize=False,
+                to="tenants.backend",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="approval",
+            index=models.Index(fields=["tenant", "state", "id"], name="approval_by_state_and_age"),
+        ),
+        migrations.AddIndex(
+            model_name="approval",
+            index=models.Index(fields=["policy", "id"], name="approval_by_policy"),
+        ),
+        migrations.AddIndex(
+            model_name="approval",
+            index=models.Index(fields=["agent", "id"], name="approval_by_agent"),
+        ),
+        migrations.AddIndex(
+            model_name="toolversion",
+            index=models.Index(fields=["backend", "origin", "last_seen"], name="tool_version_by_origin"),
+        ),
+    ]
