@@ -35,6 +35,13 @@ class _Utf8Bytes(models.Func):
         return self.as_sql(compiler, connection, template="convert_to(%(expressions)s, 'UTF8')")
 
 
+# The conditions of the lists' partial indexes. A query gets such an index by repeating its condition.
+NAMED = Q(name_key__gt="")
+HAS_SUBJECT = Q(subject_key__gt="")
+HAS_REFUSALS = Q(refused_calls__gt=0) | Q(blocked_tool_calls__gt=0)
+NOT_CLOSED = ~Q(state="closed")
+
+
 class Session(TenantScoped):
     """Ids are UUIDv7, so ordering by id is ordering by age."""
 
@@ -83,6 +90,14 @@ class Session(TenantScoped):
             models.Index(fields=["tenant", "id"], name="session_by_tenant"),
             models.Index(fields=["active_at"], condition=Q(state="open"), name="session_open"),
             models.Index(fields=["id"], condition=Q(state="closing"), name="session_closing"),
+            # For lists. A plain one-shot session stays in only the first.
+            models.Index(fields=["tenant", "agent", "id"], name="session_by_agent"),
+            models.Index(
+                fields=["tenant", "subject_key", "id"], condition=HAS_SUBJECT, name="session_by_subject"
+            ),
+            models.Index(fields=["tenant", "state", "id"], condition=NOT_CLOSED, name="session_by_state"),
+            models.Index(fields=["tenant", "id"], condition=NAMED, name="session_named"),
+            models.Index(fields=["tenant", "id"], condition=HAS_REFUSALS, name="session_refused"),
         ]
         constraints = [
             models.UniqueConstraint(
@@ -148,7 +163,12 @@ class Receipt(TenantScoped):
     signature = models.BinaryField()
 
     class Meta:
-        indexes = [models.Index(fields=["tenant", "session"], name="receipt_by_tenant")]
+        indexes = [
+            models.Index(fields=["tenant", "session"], name="receipt_by_tenant"),
+            models.Index(
+                fields=["tenant", "session"], condition=Q(complete=False), name="receipt_incomplete"
+            ),
+        ]
 
     def __str__(self) -> str:
         return str(self.session_id)

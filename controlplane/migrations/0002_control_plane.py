@@ -1,5 +1,6 @@
 import django.db.models.deletion
 import django.db.models.manager
+import django.utils.timezone
 from django.db import migrations, models
 
 import gateway.models
@@ -13,49 +14,124 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
-            name="Outbox",
+            name="Archive",
             fields=[
+                ("id", gateway.models.IdField(primary_key=True, serialize=False)),
+                ("requested_by", models.TextField()),
+                ("requested_at", models.DateTimeField()),
+                ("expires_at", models.DateTimeField(db_index=True)),
+                ("since", models.DateField()),
+                ("until", models.DateField()),
+                ("agent", models.TextField(blank=True, help_text="Empty for all agents.")),
+                ("content", models.BooleanField()),
                 (
-                    "webhook",
-                    models.OneToOneField(
-                        db_constraint=False,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        primary_key=True,
-                        related_name="outbox",
-                        serialize=False,
-                        to="tenants.webhook",
-                    ),
-                ),
-                (
-                    "due_at",
-                    models.DateTimeField(
-                        db_index=True, help_text="When a worker should next look.", null=True
-                    ),
-                ),
-                (
-                    "holder",
+                    "state",
                     models.TextField(
-                        blank=True, help_text="Set while a worker sends. `due_at` then ends its turn."
+                        choices=[("building", "Building"), ("ready", "Ready"), ("failed", "Failed")],
+                        default="building",
                     ),
                 ),
-                ("attempted_at", models.DateTimeField(null=True)),
+                ("error", models.TextField(blank=True)),
                 (
-                    "problem",
-                    models.TextField(blank=True, help_text="Why the last attempt failed, if it did."),
+                    "sessions",
+                    models.IntegerField(
+                        blank=True, help_text="Empty until they have been counted.", null=True
+                    ),
+                ),
+                ("bundles", models.IntegerField(default=0)),
+                ("without_receipt", models.IntegerField(default=0)),
+                ("size", models.BigIntegerField(default=0)),
+                ("checkpoint", models.BinaryField(default=b"", help_text="Where building goes on.")),
+                (
+                    "builder",
+                    models.TextField(blank=True, help_text="The one run of the task that may write to it."),
+                ),
+                ("claimed_until", models.DateTimeField()),
+                (
+                    "tries",
+                    models.IntegerField(default=0, help_text="Runs that began since the last checkpoint."),
                 ),
                 (
                     "tenant",
                     models.ForeignKey(
-                        db_constraint=False,
-                        on_delete=django.db.models.deletion.PROTECT,
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="tenants.tenant"
+                    ),
+                ),
+            ],
+            managers=[
+                ("unscoped", django.db.models.manager.Manager()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="ArchivePart",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("section", models.SmallIntegerField()),
+                ("number", models.IntegerField()),
+                ("data", models.BinaryField()),
+                (
+                    "archive",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="controlplane.archive",
+                    ),
+                ),
+            ],
+            managers=[
+                ("unscoped", django.db.models.manager.Manager()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="ContentRead",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("time", models.DateTimeField(default=django.utils.timezone.now)),
+                ("reader", models.TextField(help_text="A person or a REST key, named as in the change log.")),
+                (
+                    "session_id",
+                    gateway.models.IdField(
+                        blank=True, help_text="Empty where many sessions were read.", null=True
+                    ),
+                ),
+                (
+                    "via",
+                    models.TextField(
+                        choices=[
+                            ("timeline", "Timeline"),
+                            ("piece", "Stored message"),
+                            ("bundle", "Bundle"),
+                            ("archive", "Archive"),
+                            ("approval", "Approval's arguments"),
+                            ("trial", "Trial of a policy"),
+                        ]
+                    ),
+                ),
+                (
+                    "detail",
+                    models.TextField(blank=True, help_text="A message's digest, or what an archive covers."),
+                ),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
                         related_name="+",
                         to="tenants.tenant",
                     ),
                 ),
             ],
-            options={
-                "abstract": False,
-            },
             managers=[
                 ("unscoped", django.db.models.manager.Manager()),
             ],
@@ -114,21 +190,107 @@ class Migration(migrations.Migration):
             ],
             options={
                 "verbose_name_plural": "deliveries",
-                "indexes": [
-                    models.Index(fields=["tenant", "id"], name="delivery_by_tenant"),
-                    models.Index(fields=["tenant", "state", "id"], name="delivery_by_tenant_state"),
-                    models.Index(fields=["webhook", "id"], name="delivery_by_webhook"),
-                    models.Index(fields=["webhook", "state", "id"], name="delivery_by_state"),
-                    models.Index(fields=["webhook", "event", "id"], name="delivery_by_event"),
-                    models.Index(
-                        condition=models.Q(("due_at__isnull", False)),
-                        fields=["webhook", "event", "due_at"],
-                        name="delivery_due",
-                    ),
-                ],
             },
             managers=[
                 ("unscoped", django.db.models.manager.Manager()),
             ],
+        ),
+        migrations.CreateModel(
+            name="Outbox",
+            fields=[
+                (
+                    "webhook",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="outbox",
+                        serialize=False,
+                        to="tenants.webhook",
+                    ),
+                ),
+                (
+                    "due_at",
+                    models.DateTimeField(
+                        db_index=True, help_text="When a worker should next look.", null=True
+                    ),
+                ),
+                (
+                    "holder",
+                    models.TextField(
+                        blank=True, help_text="Set while a worker sends. `due_at` then ends its turn."
+                    ),
+                ),
+                ("attempted_at", models.DateTimeField(null=True)),
+                (
+                    "problem",
+                    models.TextField(blank=True, help_text="Why the last attempt failed, if it did."),
+                ),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+            },
+            managers=[
+                ("unscoped", django.db.models.manager.Manager()),
+            ],
+        ),
+        migrations.AddIndex(
+            model_name="archive",
+            index=models.Index(
+                condition=models.Q(("state", "building")), fields=["claimed_until"], name="archive_building"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="archivepart",
+            constraint=models.UniqueConstraint(fields=("archive", "section", "number"), name="part_in_order"),
+        ),
+        migrations.AddIndex(
+            model_name="contentread",
+            index=models.Index(fields=["tenant", "id"], name="read_by_tenant"),
+        ),
+        migrations.AddIndex(
+            model_name="contentread",
+            index=models.Index(fields=["tenant", "session_id", "id"], name="read_by_session"),
+        ),
+        migrations.AddIndex(
+            model_name="contentread",
+            index=models.Index(fields=["tenant", "reader", "id"], name="read_by_reader"),
+        ),
+        migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(fields=["tenant", "id"], name="delivery_by_tenant"),
+        ),
+        migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(fields=["tenant", "state", "id"], name="delivery_by_tenant_state"),
+        ),
+        migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(fields=["webhook", "id"], name="delivery_by_webhook"),
+        ),
+        migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(fields=["webhook", "state", "id"], name="delivery_by_state"),
+        ),
+        migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(fields=["webhook", "event", "id"], name="delivery_by_event"),
+        ),
+        migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(
+                condition=models.Q(("due_at__isnull", False)),
+                fields=["webhook", "event", "due_at"],
+                name="delivery_due",
+            ),
         ),
     ]

@@ -59,6 +59,48 @@ class Migration(migrations.Migration):
             index=models.Index(fields=["agent", "id"], name="approval_by_agent"),
         ),
         migrations.AddIndex(
+            model_name="receipt",
+            index=models.Index(
+                condition=models.Q(("complete", False)),
+                fields=["tenant", "session"],
+                name="receipt_incomplete",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(fields=["tenant", "agent", "id"], name="session_by_agent"),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(
+                condition=models.Q(("subject_key__gt", "")),
+                fields=["tenant", "subject_key", "id"],
+                name="session_by_subject",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(
+                condition=models.Q(("state", "closed"), _negated=True),
+                fields=["tenant", "state", "id"],
+                name="session_by_state",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(
+                condition=models.Q(("name_key__gt", "")), fields=["tenant", "id"], name="session_named"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(
+                condition=models.Q(("refused_calls__gt", 0), ("blocked_tool_calls__gt", 0), _connector="OR"),
+                fields=["tenant", "id"],
+                name="session_refused",
+            ),
+        ),
+        migrations.AddIndex(
             model_name="toolversion",
             index=models.Index(fields=["backend", "origin", "last_seen"], name="tool_version_by_origin"),
         ),
