@@ -4,20 +4,23 @@ BIN := .venv/bin
 # The checkout keeps its own data, apart from an installed Countersign's.
 export COUNTERSIGN_DATA_DIR ?= $(CURDIR)/.data
 
-.PHONY: run test test-slow test-conformance test-packaging lint bench requirements
+.PHONY: run test test-slow test-conformance test-clients test-packaging lint bench requirements
 
 run: .venv/base.installed
 	$(BIN)/countersign serve --demo
 
 # Each file stays in one process, with its fixtures, and files start in the order that conftest.py gives.
 test: .venv/dev.installed
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not packaging and not slow and not conformance"
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not packaging and not slow and not conformance and not clients"
 
 test-slow: .venv/dev.installed
 	$(BIN)/pytest -m slow
 
 test-conformance: .venv/dev.installed
 	$(BIN)/pytest -m conformance --capture=tee-sys tests/end_to_end/mcp/conformance
+
+test-clients: .venv/dev.installed
+	$(BIN)/pytest -m clients tests/end_to_end/dashboard/test_clients.py
 
 test-packaging: .venv/dev.installed
 	$(BIN)/pytest -m packaging

@@ -1,7 +1,7 @@
 from django.urls import URLPattern, URLResolver, include, path
 from django.views.generic import RedirectView
 
-from controlplane.dashboard import approvals, consent, tools, views
+from controlplane.dashboard import approvals, consent, start, tools, views
 
 session_pages = [
     path("", views.SessionDetail.as_view(), name="session"),
@@ -12,6 +12,7 @@ session_pages = [
 ]
 tenant_pages: list[URLPattern | URLResolver] = [
     path("", RedirectView.as_view(pattern_name="sessions"), name="tenant"),
+    path("start/", start.StartPage.as_view(), name="start"),
     path("sessions/", views.SessionList.as_view(), name="sessions"),
     path("sessions/<uuid:id>/", include(session_pages)),
     path("approvals/", approvals.ApprovalList.as_view(), name="approvals"),

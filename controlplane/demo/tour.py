@@ -18,7 +18,8 @@ from controlplane.demo.agent import ACCEPT, SESSION, run_session
 from controlplane.demo.provider import MODEL
 from controlplane.demo.stand_ins import stand_ins
 from controlplane.demo.tenant import SLUG, demo_tenant
-from controlplane.onboarding import FIRST_SESSION, welcome
+from controlplane.onboarding import welcome
+from controlplane.snippets import FIRST_SESSION
 from controlplane.verify_command import describe
 from gateway.journal.leases import database_now
 from gateway.mcp.approvals.deciding import NotPending, decide

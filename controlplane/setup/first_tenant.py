@@ -9,7 +9,7 @@ from django.db import transaction
 from controlplane.setup.presets import Preset
 from tenants.actions.agents import save_agent
 from tenants.actions.backends import save_backend
-from tenants.actions.editing import editing
+from tenants.actions.editing import Edit, editing
 from tenants.actions.keys import create_agent_key
 from tenants.actions.members import save_member
 from tenants.actions.routes import save_route
@@ -36,27 +36,32 @@ class Provider:
 @transaction.atomic
 def create_first_tenant(*, slug: str, email: str, agent: str, provider: Provider) -> tuple[User, str]:
     """Returns the owner and the agent's key."""
-    backend = provider.preset.name
     with editing(COMMAND_LINE, create_tenant(COMMAND_LINE, slug=slug)) as edit:
         owner = save_member(edit, email=email, role=Role.OWNER).user
-        save_backend(
-            edit,
-            name=backend,
-            kind=provider.preset.kind,
-            url=provider.url,
-            api_key=provider.api_key,
-            api_key_env=provider.api_key_env,
-        )
-        if provider.needs_allowance:
-            host, port = host_and_port(provider.url)
-            allow_address(edit, host=host, port=port)
-        # The named routes are what /v1/models lists; * takes any other, such as one pulled later.
-        for model in (*provider.models, "*"):
-            save_route(
-                edit, name=model, targets=[(backend, "")], price=FREE if provider.preset.is_local else None
-            )
+        add_provider(edit, provider)
         save_agent(edit, name=agent)
         _, key = create_agent_key(edit, agent=agent)
     if not User.objects.filter(is_operator=True, is_active=True).exists():
         change_user(COMMAND_LINE, owner, is_active=owner.is_active, is_operator=True)
     return owner, key
+
+
+def add_provider(edit: Edit, provider: Provider) -> None:
+    """Its backend, and routes that send every model there."""
+    backend = provider.preset.name
+    save_backend(
+        edit,
+        name=backend,
+        kind=provider.preset.kind,
+        url=provider.url,
+        api_key=provider.api_key,
+        api_key_env=provider.api_key_env,
+    )
+    if provider.needs_allowance:
+        host, port = host_and_port(provider.url)
+        allow_address(edit, host=host, port=port)
+    # The named routes are what /v1/models lists; * takes any other, such as one pulled later.
+    for model in (*provider.models, "*"):
+        save_route(
+            edit, name=model, targets=[(backend, "")], price=FREE if provider.preset.is_local else None
+        )
