@@ -41,6 +41,13 @@ class User(AbstractBaseUser):
     email = models.EmailField(unique=True)
     is_active = models.BooleanField(default=True)
     is_operator = models.BooleanField(default=False, help_text="Operators use the admin, for every tenant.")
+    is_confirmed = models.BooleanField(
+        "address confirmed",
+        default=True,
+        db_default=True,
+        editable=False,
+        help_text="Not if the account was made from a copied invitation link, which its inviter also saw.",
+    )
     created_at = models.DateTimeField(default=timezone.now, editable=False)
 
     objects: ClassVar[UserManager] = UserManager()
@@ -143,6 +150,9 @@ class Member(Configured):
     user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="memberships")
     role = models.CharField(max_length=16, choices=Role.choices)
     read_content = _read_content_field()
+    inviter_lacked = models.JSONField(
+        null=True, blank=True, editable=False, help_text="Permissions that wait for a confirmed address."
+    )
 
     noun = "member"
 
@@ -475,6 +485,7 @@ class RestKey(Key):
             self.tenant_id,
             self.role,
             user_id=self.created_by_id,
+            rest_key_id=self.pk,
             read_content=self.read_content,
         )
 
@@ -703,4 +714,4 @@ class Change(TenantScoped):
         return "added" if self.before is None else "removed" if self.after is None else "changed"
 
 
-from tenants import webhooks  # noqa: E402, F401 (Django finds its model through this module)
+from tenants import invitations, webhooks  # noqa: E402, F401 (Django finds their models through this module)

@@ -62,6 +62,7 @@ class Actor:
     # The person behind the request, if there is one: the member, the operator, or the REST key's creator.
     user_id: int | None = None
     read_content: bool | None = None
+    rest_key_id: int | None = None
 
     @classmethod
     def operator(cls, name: str, user_id: int | None = None) -> "Actor":
@@ -77,9 +78,16 @@ class Actor:
             return True
         return self.tenant_id == tenant_id and permission in grants(self.role or "", self.read_content)
 
+    def may_grant(self, permission: Permission, tenant_id: int) -> bool:
+        """Nobody grants what they lack. Owners are exempt, or a tenant could lose its content for good."""
+        return self.may(permission, tenant_id) or self.may(Permission.MANAGE_OWNERS, tenant_id)
+
     def require(self, permission: Permission, tenant_id: int) -> None:
-        if not self.may(permission, tenant_id):
-            raise PermissionDenied(f"The {self.role} role may not {permission.value}.")
+        if self.may(permission, tenant_id):
+            return
+        if self.tenant_id == tenant_id and permission in GRANTS[self.role or ""]:
+            raise PermissionDenied(f"The permission to {permission.value} is withheld from you.")
+        raise PermissionDenied(f"The {self.role} role may not {permission.value}.")
 
 
 COMMAND_LINE = Actor.operator("command line")

@@ -109,11 +109,11 @@ class AgentKeyAdmin(KeyAdmin):
 
 
 class RestKeyAdmin(KeyAdmin):
-    fields = ("hint", "tenant", "role", "created_by", "created_at")
-    add_fieldsets = [(None, {"fields": ("tenant", "role")})]
+    fields = ("hint", "tenant", "role", "read_content", "created_by", "created_at")
+    add_fieldsets = [(None, {"fields": ("tenant", "role", "read_content")})]
     readonly_fields = ("hint", "created_by", "created_at")
     list_display = ("hint", "tenant", "role", "created_by", "created_at")
     list_select_related = ("tenant", "created_by")
 
     def issue(self, edit: Edit, form: Form) -> tuple[RestKey, str]:
-        return create_rest_key(edit, role=form.instance.role)
+        return create_rest_key(edit, role=form.instance.role, read_content=form.instance.read_content)

@@ -20,7 +20,7 @@ from tenants.models import Member, User
 class UserAdmin(BaseAdmin):
     can_add = can_change = True
     identity = ("email",)
-    fields = ("email", "is_active", "is_operator", "last_login")
+    fields = ("email", "is_active", "is_operator", "is_confirmed", "last_login")
     add_fieldsets = [
         (
             None,
@@ -30,7 +30,7 @@ class UserAdmin(BaseAdmin):
             },
         )
     ]
-    readonly_fields = ("last_login",)
+    readonly_fields = ("is_confirmed", "last_login")
     list_display = ("email", "is_active", "is_operator", "last_login")
     list_filter = ("is_active", "is_operator")
     search_fields = ("email",)
@@ -57,8 +57,8 @@ class MemberAdmin(ConfigAdmin):
         "Unless they are an operator, the person loses the tenant and the REST keys that they made there."
     )
     identity = ("tenant", "user")
-    fields = ("tenant", "user", "role")
-    add_fieldsets = [(None, {"fields": ("tenant", "email", "role")})]
+    fields = ("tenant", "user", "role", "read_content")
+    add_fieldsets = [(None, {"fields": ("tenant", "email", "role", "read_content")})]
     list_display = ("email", "tenant", "role")
     list_filter = ("tenant", "role")
     list_select_related = ("tenant", "user")
@@ -77,7 +77,9 @@ class MemberAdmin(ConfigAdmin):
         else:
             email = form.cleaned_data["email"].lower()
             refuse_if_taken(Member.of(edit.tenant).filter(user__email=email), "email")
-        return save_member(edit, email=email, role=form.instance.role)
+        return save_member(
+            edit, email=email, role=form.instance.role, read_content=form.instance.read_content
+        )
 
     def remove(self, edit: Edit, obj: Member) -> None:
         remove_member(edit, obj)

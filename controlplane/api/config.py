@@ -1,4 +1,4 @@
-"""Backends, models, agents and members, with the field names of the config file."""
+"""Backends, models and agents, with the field names of the config file."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,11 +15,10 @@ from controlplane.backend_trial import Trial, try_backend
 from tenants.actions.agents import retire_agent, save_agent
 from tenants.actions.backends import SETTINGS, read_settings, retire_backend, save_backend
 from tenants.actions.editing import Edit
-from tenants.actions.members import remove_member, save_member
 from tenants.actions.routes import MAX_TARGETS, retire_route, save_route
-from tenants.models import TOOL_KINDS, Agent, Backend, BackendKind, Member, ModelRoute
+from tenants.models import TOOL_KINDS, Agent, Backend, BackendKind, ModelRoute
 from tenants.policies.shapes import given_fields
-from tenants.roles import Permission, Role
+from tenants.roles import Permission
 
 MAX_GRANTS = 256
 
@@ -161,35 +160,3 @@ class Agents(NamedViewSet):
 
     def remove(self, edit: Edit, target: Agent) -> None:
         retire_agent(edit, target)
-
-
-class MemberEmail(Text):
-    def get_attribute(self, instance: Member) -> str:
-        return instance.user.email
-
-    def to_internal_value(self, data: Any) -> str:
-        return super().to_internal_value(data).lower()
-
-
-class MemberSerializer(StrictSerializer):
-    email = MemberEmail()
-    role = OneOf(Role.choices)
-    created_at = serializers.DateTimeField(read_only=True)
-
-
-class Members(NamedViewSet):
-    """The people who may sign in to the tenant."""
-
-    model = Member
-    serializer_class = MemberSerializer
-    prefetch = ("user",)
-    lookup_field = "user__email__iexact"
-    lookup_url_kwarg = "email"
-    # An email address may hold slashes.
-    lookup_value_converter = "path"
-
-    def save(self, edit: Edit, values: Mapping[str, Any]) -> Member:
-        return save_member(edit, **values)
-
-    def remove(self, edit: Edit, target: Member) -> None:
-        remove_member(edit, target)

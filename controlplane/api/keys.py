@@ -13,6 +13,7 @@ from rest_framework.response import Response
 
 from controlplane.api.base import ConfigViewSet, TenantViewSet
 from controlplane.api.fields import OneOf, StrictSerializer, Text
+from controlplane.api.members import ReadContent
 from tenants.actions.editing import Edit, editing
 from tenants.actions.keys import (
     DEFAULT_OVERLAP,
@@ -85,6 +86,7 @@ class RotationSerializer(StrictSerializer):
 
 class RestKeySerializer(KeySerializer):
     role = OneOf(REST_KEY_ROLES)
+    read_content = ReadContent()
 
 
 class SecretSerializer(serializers.Serializer[Any]):

@@ -12,6 +12,7 @@ from controlplane.api import (
     identity,
     keys,
     ledgers,
+    members,
     policies,
     tools,
 )
@@ -21,7 +22,7 @@ for prefix, viewset in {
     "backends": config.Backends,
     "models": config.Routes,
     "agents": config.Agents,
-    "members": config.Members,
+    "members": members.Members,
     "agent-keys": keys.AgentKeys,
     "rest-keys": keys.RestKeys,
     "signing-keys": keys.SigningKeys,

@@ -83,9 +83,9 @@ class Edit:
 
 
 @contextmanager
-def editing(actor: Actor, tenant: Tenant) -> Iterator[Edit]:
+def editing(actor: Actor, tenant: Tenant, permission: Permission = Permission.WRITE_CONFIG) -> Iterator[Edit]:
     """Lock the tenant, and on success raise its config version once and write the change rows."""
-    actor.require(Permission.WRITE_CONFIG, tenant.pk)
+    actor.require(permission, tenant.pk)
     with transaction.atomic():
         edit = Edit(actor, Tenant.objects.select_for_update().get(pk=tenant.pk))
         yield edit

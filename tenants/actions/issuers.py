@@ -7,7 +7,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 
 from tenants.actions.editing import Edit, validate
-from tenants.actions.keys import checked_scopes, find_agent
+from tenants.actions.keys import check_content_scope, checked_scopes, find_agent
 from tenants.jwks import UnusableJwks, is_secret, read_jwks
 from tenants.keys import DEFAULT_SCOPES, grants
 from tenants.models import Agent, Issuer
@@ -58,6 +58,7 @@ def save_issuer(
         issuer.revision = stored.revision + (not _only_adds(stored, issuer, granted))
     elif Issuer.active(edit.tenant).count() >= MAX_ISSUERS:
         raise ValidationError({"name": f"A tenant has at most {MAX_ISSUERS} issuers."})
+    check_content_scope(edit, issuer.scopes)
     issuer.save()
     issuer.agents.set(granted)
     edit.saved(issuer, before)

@@ -1,18 +1,19 @@
 """Agent keys and REST keys. Creating one returns its secret, which is never seen again."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
 
-from django.core.exceptions import ValidationError
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.utils import timezone
 
 from tenants import keys
-from tenants.actions.editing import Edit, suggestion, validate
-from tenants.models import Agent, AgentKey, Key, Member, RestKey, User
-from tenants.roles import GRANTS, Permission, Role
+from tenants.actions.editing import Edit, editing, suggestion, validate
+from tenants.models import Agent, AgentKey, Key, Member, RestKey, Tenant, User
+from tenants.roles import Actor, Permission, Role, grants
 
 DEFAULT_OVERLAP = timedelta(hours=24)
 MAX_OVERLAP = timedelta(days=90)
+MAX_PERSONAL_KEYS = 10
 _LAST_DAY = datetime(9999, 12, 31, tzinfo=UTC)
 
 
@@ -35,6 +36,7 @@ def create_agent_key(
         scopes=checked_scopes(scopes),
         expires_at=expires_at,
     )
+    check_content_scope(edit, key.scopes)
     if expires_at and expires_at <= timezone.now():
         raise ValidationError({"expires_at": "This time has passed."})
     if member:
@@ -43,6 +45,33 @@ def create_agent_key(
             raise ValidationError({"subject": "A personal key's subject is its member. Leave this out."})
         key.subject = key.member.email
     return key, _issue(edit, key, keys.AGENT_KEY_PREFIX)
+
+
+def create_personal_key(
+    actor: Actor, tenant: Tenant, *, agent: str, expires_at: datetime | None = None
+) -> tuple[AgentKey, str]:
+    """A member's own key, with the default scopes, for an agent that allows it."""
+    with editing(actor, tenant, Permission.MAKE_PERSONAL_KEYS) as edit:
+        # Read under the lock: a key made just after a demotion would outlive it.
+        member = Member.of(tenant).filter(user__pk=actor.user_id).first()
+        if member is None or actor.rest_key_id:
+            raise ValidationError("Only a member of this tenant can have a personal key.")
+        member.as_actor().require(Permission.MAKE_PERSONAL_KEYS, tenant.pk)
+        # One answer for both causes, since a member may not learn the other agents' names.
+        if not Agent.active(tenant).filter(name=agent, allow_personal_keys=True).exists():
+            raise ValidationError({"agent": "No agent of this name allows personal keys."})
+        if AgentKey.in_force(tenant).filter(member=member.user_id).count() >= MAX_PERSONAL_KEYS:
+            raise ValidationError(
+                f"A person has at most {MAX_PERSONAL_KEYS} personal keys. Revoke one first."
+            )
+        return create_agent_key(edit, agent=agent, member=member.user.email, expires_at=expires_at)
+
+
+def revoke_personal_key(actor: Actor, tenant: Tenant, key: AgentKey) -> None:
+    with editing(actor, tenant, Permission.MAKE_PERSONAL_KEYS) as edit:
+        if key.member_id is None or key.member_id != actor.user_id:
+            raise PermissionDenied("This is not one of your personal keys.")
+        edit.remove(key)
 
 
 def rotate_agent_key(
@@ -74,10 +103,18 @@ def rotate_agent_key(
     return new, secret
 
 
-def create_rest_key(edit: Edit, *, role: str) -> tuple[RestKey, str]:
+def create_rest_key(edit: Edit, *, role: str, read_content: bool | None = None) -> tuple[RestKey, str]:
     if role == Role.OWNER:
         edit.require(Permission.MANAGE_OWNERS)
-    key = RestKey(tenant=edit.tenant, role=role, created_by_id=edit.actor.user_id)
+    key = RestKey(tenant=edit.tenant, role=role, read_content=read_content, created_by_id=edit.actor.user_id)
+    key.clean_fields(exclude=["tenant", "created_by", "hash", "hint"])
+    wanted = grants(role, read_content)
+    # Not even an owner's key reads what the owner cannot.
+    if Permission.READ_CONTENT in wanted and not edit.actor.may(Permission.READ_CONTENT, edit.tenant.pk):
+        message = "You may not read prompts and replies, so neither may your key. Turn this off."
+        raise ValidationError({"read_content": message})
+    if key.created_by_id and not wanted <= _standing(edit, key.created_by_id):
+        raise PermissionDenied("A REST key cannot outrank the person who makes it.")
     return key, _issue(edit, key, keys.REST_KEY_PREFIX)
 
 
@@ -89,12 +126,9 @@ def revoke_key(edit: Edit, key: Key) -> None:
 
 def revoke_keys_that_outrank(edit: Edit, creator_id: int) -> None:
     """Call after a person's standing has changed: a REST key never outranks its creator."""
-    if User.objects.filter(pk=creator_id, is_operator=True).exists():
-        return
-    member = Member.of(edit.tenant).filter(user=creator_id).first()
-    permissions = GRANTS[member.role] if member else set()
+    permissions = _standing(edit, creator_id)
     for key in RestKey.active(edit.tenant).filter(created_by=creator_id):
-        if not GRANTS[key.role] <= permissions:
+        if not grants(key.role, key.read_content) <= permissions:
             edit.remove(key)
 
 
@@ -120,6 +154,21 @@ def checked_scopes(scopes: Iterable[str]) -> list[str]:
             hint = suggestion(scope[:100], keys.Scope)
             raise ValidationError({"scopes": f'There is no scope "{scope[:100]}". {hint}'})
     return wanted
+
+
+def check_content_scope(edit: Edit, scopes: Collection[str]) -> None:
+    """Whoever sets up a credential can use it, so it must not read what they cannot."""
+    reads_content = keys.grants(scopes, keys.Scope.CONTENT)
+    if reads_content and not edit.actor.may_grant(Permission.READ_CONTENT, edit.tenant.pk):
+        message = f"You may not read prompts and replies, so you cannot grant {keys.Scope.CONTENT}."
+        raise ValidationError({"scopes": message})
+
+
+def _standing(edit: Edit, user_id: int) -> set[Permission]:
+    if User.objects.filter(pk=user_id, is_operator=True).exists():
+        return set(Permission)
+    member = Member.of(edit.tenant).filter(user=user_id).first()
+    return grants(member.role, member.read_content) if member else set()
 
 
 def _active_member(edit: Edit, email: str) -> User:

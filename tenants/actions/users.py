@@ -1,6 +1,6 @@
 """People's accounts. They belong to no tenant, so only operators change them, outside any tenant's log."""
 
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.db.models import Q
 
@@ -8,6 +8,9 @@ from tenants.actions.editing import editing
 from tenants.actions.keys import revoke_keys_that_outrank, revoke_personal_keys
 from tenants.models import Member, RestKey, Tenant, User
 from tenants.roles import Actor
+
+UNCONFIRMED = "This account was made from a copied invitation link, so it may not be the address's owner's."
+HOW_TO_CONFIRM = "have them confirm the address by single sign-on, a reset mail or an operator's sign-in link"
 
 
 def create_user(actor: Actor, *, email: str, is_operator: bool = False) -> User:
@@ -19,6 +22,8 @@ def create_user(actor: Actor, *, email: str, is_operator: bool = False) -> User:
 @transaction.atomic
 def change_user(actor: Actor, user: User, *, is_active: bool, is_operator: bool) -> None:
     _require_operator(actor)
+    if is_operator and not user.is_confirmed:
+        raise ValidationError({"is_operator": f"{UNCONFIRMED} First {HOW_TO_CONFIRM}."})
     user.is_active, user.is_operator = is_active, is_operator
     user.save(update_fields=["is_active", "is_operator"])
     keys = RestKey.unscoped.filter(created_by=user, retired_at=None)

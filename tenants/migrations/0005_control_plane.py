@@ -2,6 +2,7 @@ import django.core.validators
 import django.db.models.deletion
 import django.db.models.manager
 import django.utils.timezone
+from django.conf import settings
 from django.db import migrations, models
 
 
@@ -11,6 +12,43 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.CreateModel(
+            name="Invitation",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
+                ("email", models.EmailField(max_length=254)),
+                (
+                    "role",
+                    models.CharField(
+                        choices=[
+                            ("owner", "Owner"),
+                            ("admin", "Admin"),
+                            ("approver", "Approver"),
+                            ("auditor", "Auditor"),
+                            ("member", "Member"),
+                        ],
+                        max_length=16,
+                    ),
+                ),
+                ("read_content", models.BooleanField(blank=True, null=True)),
+                ("token_hash", models.CharField(editable=False, max_length=64, unique=True)),
+                (
+                    "mailed",
+                    models.BooleanField(default=False, help_text="If not, the inviter has seen the link."),
+                ),
+                ("expires_at", models.DateTimeField()),
+                ("invited_by", models.CharField(max_length=300)),
+            ],
+            managers=[
+                ("unscoped", django.db.models.manager.Manager()),
+            ],
+        ),
         migrations.CreateModel(
             name="Webhook",
             fields=[
@@ -63,6 +101,16 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="member",
+            name="inviter_lacked",
+            field=models.JSONField(
+                blank=True,
+                editable=False,
+                help_text="Permissions that wait for a confirmed address.",
+                null=True,
+            ),
+        ),
+        migrations.AddField(
+            model_name="member",
             name="read_content",
             field=models.BooleanField(
                 blank=True,
@@ -77,6 +125,17 @@ class Migration(migrations.Migration):
                 blank=True,
                 help_text="May read prompts and replies. Empty leaves that to the role.",
                 null=True,
+            ),
+        ),
+        migrations.AddField(
+            model_name="user",
+            name="is_confirmed",
+            field=models.BooleanField(
+                db_default=True,
+                default=True,
+                editable=False,
+                help_text="Not if the account was made from a copied invitation link, which its inviter also saw.",
+                verbose_name="address confirmed",
             ),
         ),
         migrations.AlterField(
@@ -98,11 +157,44 @@ class Migration(migrations.Migration):
             index=models.Index(fields=["tenant", "kind", "name", "id"], name="change_by_object"),
         ),
         migrations.AddField(
+            model_name="invitation",
+            name="inviting_key",
+            field=models.ForeignKey(
+                editable=False,
+                null=True,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="+",
+                to="tenants.restkey",
+            ),
+        ),
+        migrations.AddField(
+            model_name="invitation",
+            name="inviting_user",
+            field=models.ForeignKey(
+                editable=False,
+                null=True,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="+",
+                to=settings.AUTH_USER_MODEL,
+            ),
+        ),
+        migrations.AddField(
+            model_name="invitation",
+            name="tenant",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="+", to="tenants.tenant"
+            ),
+        ),
+        migrations.AddField(
             model_name="webhook",
             name="tenant",
             field=models.ForeignKey(
                 on_delete=django.db.models.deletion.PROTECT, related_name="+", to="tenants.tenant"
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="invitation",
+            constraint=models.UniqueConstraint(fields=("tenant", "email"), name="invitation_once"),
         ),
         migrations.AddConstraint(
             model_name="webhook",

@@ -1,5 +1,5 @@
 import re
-from argparse import ArgumentTypeError
+from argparse import ArgumentTypeError, BooleanOptionalAction
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -49,6 +49,11 @@ class Command(CountersignCommand):
             choices=[role for role, _ in REST_KEY_ROLES],
             help="make a REST key with this role",
         )
+        create.add_argument(
+            "--read-content",
+            action=BooleanOptionalAction,
+            help="whether a REST key reads prompts and replies (default: as its role does)",
+        )
         create.add_argument("--subject", default="", help="the person or customer that the agent acts for")
         create.add_argument(
             "--scope",
@@ -81,6 +86,9 @@ class Command(CountersignCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         if options.get("role") and any(options[name] for name in _AGENT_OPTIONS):
             raise CommandError("These options go with --agent. A REST key has only its role.", returncode=2)
+        if options.get("agent") and options["read_content"] is not None:
+            message = f"This option goes with --role. For an agent key, use --scope {Scope.CONTENT}."
+            raise CommandError(message, returncode=2)
         if options.get("no_default_scopes") and not options["scope"]:
             raise CommandError("--no-default-scopes needs at least one --scope.", returncode=2)
         prepare_database()
@@ -99,7 +107,9 @@ class Command(CountersignCommand):
         key: Key
         with editing(COMMAND_LINE, tenant) as edit:
             if options["role"]:
-                key, secret = create_rest_key(edit, role=options["role"])
+                key, secret = create_rest_key(
+                    edit, role=options["role"], read_content=options["read_content"]
+                )
             else:
                 key, secret = create_agent_key(
                     edit,
@@ -131,7 +141,8 @@ class Command(CountersignCommand):
             times = _minute(key.expires_at), _minute(key.use.at if hasattr(key, "use") else None)
             rows.append((*_identity(key), key.agent.name, ",".join(key.scopes), key.subject or "-", *times))
         for rest_key in RestKey.active(tenant).order_by("id"):
-            rows.append((*_identity(rest_key), "-", rest_key.role, "-", "-", "-"))
+            may = rest_key.role + (",no-content" if rest_key.read_content is False else "")
+            rows.append((*_identity(rest_key), "-", may, "-", "-", "-"))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             self.stdout.write("  ".join(map(str.ljust, row, widths)).rstrip())
