@@ -1,8 +1,5 @@
 """Form fields for a spec. They only carry what was typed: the action reads and checks it."""
 
-import re
-from datetime import datetime
-from decimal import Decimal
 from typing import Any
 
 from django import forms
@@ -11,17 +8,14 @@ from django.utils.html import escape
 from msgspec import inspect
 from unfold import widgets
 
-from tenants.config_file import yaml_tree
+from controlplane.dashboard.spec_forms import texts
 from tenants.config_file.exporting import as_yaml
-from tenants.config_file.findings import InvalidConfig
-from tenants.config_file.values import written
 from tenants.policies.base import Spec
 from tenants.policies.reading import InvalidSpec
 from tenants.policies.scalars import Written
 from tenants.policies.shapes import SEQUENCES, Field, Shape, choices_of, fields_of, shape_of
 
 _EMPTY_LIST = "[]"
-_YAML_LIST = re.compile(r"""^[ \t]*["'\[]|,""", re.MULTILINE)
 _SCALARS = (inspect.StrType, inspect.IntType, inspect.FloatType, inspect.DecimalType, inspect.DateTimeType)
 
 
@@ -31,9 +25,7 @@ class Scalar(forms.CharField):
     widget = widgets.UnfoldAdminTextInputWidget
 
     def prepare_value(self, value: Any) -> Any:
-        if isinstance(value, datetime):
-            return value.isoformat(" ").removesuffix("+00:00")
-        return f"{value:f}" if isinstance(value, Decimal) else value
+        return texts.spelled(value)
 
     def to_python(self, value: Any) -> Any:
         text = super().to_python(value)
@@ -65,9 +57,7 @@ class Lines(forms.CharField):
         text = super().to_python(value)
         if text == _EMPTY_LIST:
             return []
-        if text and _YAML_LIST.search(text):
-            # As part of a pattern they would be saved, and a denial would match nothing.
-            raise ValidationError("Write one item a line, with no brackets, quotes or commas.")
+        texts.refuse_list_marks(text or "")
         return [Written(line.strip()) for line in text.splitlines() if line.strip()] if text else None
 
 
@@ -85,11 +75,7 @@ class Box(forms.CharField):
         return as_yaml(value) if isinstance(value, list | dict) else value
 
     def to_python(self, value: Any) -> Any:
-        try:
-            return written(yaml_tree.parse((value or "").encode()))
-        except InvalidConfig as error:
-            (mistake,) = error.mistakes
-            raise ValidationError(f"Line {mistake.place.line}: {mistake.message}") from None
+        return texts.read_yaml(value or "")
 
 
 def form_fields(spec: type[Spec]) -> dict[str, forms.Field]:
@@ -101,10 +87,7 @@ def by_form_field(error: InvalidSpec) -> ValidationError:
     errors: dict[str, Any] = {}
     for mistake in error.mistakes:
         field, *inside = mistake.path or (NON_FIELD_ERRORS,)
-        where = ", ".join(f"item {step + 1}" if isinstance(step, int) else step[:100] for step in inside)
-        errors.setdefault(str(field), []).append(
-            f"At {where}: {mistake.message}" if where else mistake.message
-        )
+        errors.setdefault(str(field), []).append(texts.placed(mistake.message, inside))
     return ValidationError(errors)
 
 
@@ -114,7 +97,7 @@ def _form_field(name: str, field: Field) -> forms.Field:
 
     def options(hint: str = "") -> dict[str, Any]:
         return {
-            "label": name.replace("_", " ").capitalize().replace("usd", "USD"),
+            "label": texts.label_of(name),
             "help_text": escape(f"{'Required. ' * field.required}{field.shape.description} {hint}".strip()),
             "initial": field.default if field.default not in ([], {}) else None,
             # What is missing is the action's to say, since an empty list may be an answer.

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import inspect
 
 from tenants.policies.base import Spec
+from tenants.policies.looks import Look
 
 SEQUENCES = (inspect.ListType, inspect.VarTupleType, inspect.SetType, inspect.FrozenSetType)
 
@@ -17,6 +18,7 @@ class Shape:
     type: inspect.Type
     nullable: bool = False
     description: str = ""
+    look: Look = Look()  # noqa: RUF009 (frozen)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,11 +34,11 @@ def shape_of(annotated: inspect.Type) -> Shape:
     if isinstance(annotated, inspect.Metadata):
         inner = shape_of(annotated.type)
         description = (annotated.extra_json_schema or {}).get("description", inner.description)
-        return Shape(inner.type, inner.nullable, description)
+        return Shape(inner.type, inner.nullable, description, (annotated.extra or {}).get("look", inner.look))
     if isinstance(annotated, inspect.UnionType) and annotated.includes_none:
         rest = tuple(each for each in annotated.types if not isinstance(each, inspect.NoneType))
         inner = shape_of(rest[0] if len(rest) == 1 else inspect.UnionType(rest))
-        return Shape(inner.type, True, inner.description)
+        return Shape(inner.type, True, inner.description, inner.look)
     return Shape(annotated)
 
 

@@ -1,0 +1,83 @@
+"""A form that has, after its own fields, those of a spec. Labels and folding come from the spec's looks.
+
+    form = BackendForm(data, spec=ToolSettings, value=stored_settings)
+    form.is_valid() and form.cleaned_data["spec"]    # a ToolSettings
+
+A page includes parts/fields.html and then spec_forms/fields.html, and in its head spec_forms/head.html.
+"""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from django.utils.datastructures import MultiValueDict
+from msgspec import inspect
+
+from controlplane.dashboard.forms import Form
+from controlplane.dashboard.spec_forms.groups import Group
+from controlplane.dashboard.spec_forms.inputs import Posted
+from tenants.policies.base import Spec
+from tenants.policies.reading import InvalidSpec, read_written
+from tenants.policies.shapes import Shape
+
+SEE_BELOW = "Nothing was saved. Correct what is marked below."
+
+
+class SpecForm(Form):
+    group: ClassVar[type[Group]] = Group
+
+    def __init__(
+        self,
+        data: Mapping[str, Any] | None = None,
+        *,
+        spec: type[Spec],
+        value: Spec | Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(data, **options)
+        self._spec = spec
+        self.controls = self.group("spec", Shape(inspect.type_info(spec)), "")
+        if data is None:
+            self.controls.show(value)
+        else:
+            self.controls.take(_posted(data))
+
+    def uses_spec(self) -> bool:
+        """False where the form's own fields, now in `cleaned_data`, make the spec's beside the point."""
+        return True
+
+    def clean(self) -> None:
+        if not self.uses_spec():
+            return
+        written = self.controls.read()
+        # What could not be read is missing, and the spec would only complain of that.
+        is_whole = not self.controls.has_errors
+        try:
+            self.cleaned_data["spec"] = read_written(self._spec, written)
+        except InvalidSpec as error:
+            if is_whole:
+                self._blame(error)
+        if self.controls.has_errors:
+            self.add_error(None, SEE_BELOW)
+
+    def show(self, error: ValidationError) -> None:
+        if isinstance(error, InvalidSpec):
+            self._blame(error)
+        else:
+            for name, errors in error.update_error_dict({}).items():
+                if name == NON_FIELD_ERRORS or name in self.fields or name not in self.controls.members:
+                    super().show(ValidationError({name: errors}))
+                else:
+                    self.controls.members[name].errors += ValidationError(errors).messages
+        if self.controls.has_errors and SEE_BELOW not in self.non_field_errors():
+            self.add_error(None, SEE_BELOW)
+
+    def _blame(self, error: InvalidSpec) -> None:
+        for mistake in error.mistakes:
+            self.controls.blame(mistake.path, mistake.message)
+
+
+def _posted(data: Mapping[str, Any]) -> Posted:
+    if isinstance(data, MultiValueDict):
+        return data
+    return MultiValueDict({name: each if isinstance(each, list) else [each] for name, each in data.items()})
