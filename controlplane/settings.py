@@ -86,6 +86,9 @@ else:
     }
 DATABASES = {"default": _database}
 
+# The feed keeps its items for these, even before they first run.
+COUNTERSIGN_FEED_FOLLOWERS = ("usage", "webhooks")
+
 CHANNEL_LAYERS: dict[str, dict[str, Any]] = {
     "default": (
         {"BACKEND": "channels_redis.core.RedisChannelLayer", "CONFIG": {"hosts": [REDIS_URL]}}

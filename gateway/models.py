@@ -10,6 +10,7 @@ from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Q
 
+from gateway.feed import tables as feed_tables  # noqa: F401
 from gateway.mcp import tables  # noqa: F401 (Django finds models through this module)
 from gateway.receipts import dsse
 from gateway.receipts.receipt import PAYLOAD_TYPE
@@ -204,6 +205,7 @@ class OpenCall(models.Model):
     attempt = models.IntegerField()
     started_seq = models.IntegerField(help_text="The event that holds the attempt's intent.")
     holds = models.BinaryField(null=True, help_text="What the attempt holds on each ledger.")
+    target = models.BinaryField(null=True, help_text="What was called, for the feed.")
 
     unscoped: ClassVar[models.Manager["OpenCall"]] = models.Manager()
 

@@ -3,6 +3,7 @@
 SCHEDULE = {
     "gateway.tasks.close_sessions": 1.0,
     "gateway.tasks.reconcile": 1.0,
+    "gateway.tasks.prune_feed": 20.0,
     "gateway.tasks.forget_lost_calls": 3600.0,
     "gateway.tasks.forget_backend_sessions": 3600.0,
     "gateway.tasks.forget_ended_approvals": 600.0,

@@ -2,6 +2,7 @@
 
 from celery import shared_task
 
+from gateway.feed import pruning
 from gateway.identity import assertions, revocations
 from gateway.journal import closing
 from gateway.journal import reconcile as reconciling
@@ -23,6 +24,11 @@ def close_sessions() -> None:
 @shared_task
 def reconcile() -> None:
     reconciling.reconcile_lost_calls()
+
+
+@shared_task
+def prune_feed() -> None:
+    pruning.prune()
 
 
 @shared_task

@@ -1,6 +1,12 @@
-"""What the feed says of finished work. No item holds content, or a subject's name."""
+"""What the feed says of finished work. No item holds content, or a subject's name.
+
+Items are stored as arrays, so a new field goes at the end, with a default. `at` is the time of the journal's
+transaction, in seconds since 1970.
+"""
 
 import msgspec
+
+from gateway.receipts.events import Outcome
 
 
 class _Item(msgspec.Struct, array_like=True, tag=True, gc=False):
@@ -12,6 +18,8 @@ class SessionChanged(_Item):
 
     session_id: str
     subject_key: str
+    # It was signed in this transaction.
+    has_closed: bool = False
 
 
 class CallRefused(_Item):
@@ -25,6 +33,45 @@ class CallRefused(_Item):
     is_tool: bool
     name: str
     code: str
+    at: int = 0
+
+
+class ToolAllowed(_Item):
+    """A tool that the agent runs itself."""
+
+    agent_id: int
+    subject_key: str
+    name: str
+    at: int
+
+
+class Target(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    is_tool: bool
+    # None for a request to a tool backend that calls no tool, such as reading a resource.
+    name: str | None
+    backend: str
+
+
+class AttemptFinished(_Item):
+    """One try of a call to a model or a tool backend. A late correction gives no item."""
+
+    agent_id: int
+    subject_key: str
+    target: Target
+    # No fallback follows.
+    is_last: bool
+    outcome: Outcome
+    status: int | None
+    is_error: bool
+    duration_ms: int | None
+    input_tokens: int
+    cached_input_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    cost_usd_nanos: int
+    estimated: bool
+    unpriced: bool
+    at: int
 
 
 class SessionQuarantined(_Item):
@@ -58,9 +105,16 @@ class ToolChanged(_Item):
 Item = (
     SessionChanged
     | CallRefused
+    | ToolAllowed
+    | AttemptFinished
     | SessionQuarantined
     | BudgetAlerted
     | ApprovalRequested
     | ApprovalDecided
     | ToolChanged
 )
+
+# JSON, because a provider can report a count that does not fit in 64 bits.
+encode_items = msgspec.json.Encoder().encode
+decode_items = msgspec.json.Decoder(list[Item]).decode
+decode_target = msgspec.json.Decoder(Target).decode

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
+from gateway.feed.reports import encode_target
 from gateway.journal import histories
 from gateway.journal.batch import Batch, OpenCall
 from gateway.journal.claims import Claims
@@ -97,11 +98,17 @@ def start_attempt(
     refs = store_roles(session, intent.pieces)
     refs["messages"] = session.store(new_messages)
     event.content, event.sent = refs, salted_digest(head.secret, intent.sent)
-    batch.set_call(
-        event.call, OpenCall(event.call, head.id, batch.lease_id, event.attempt, head.event_count, holds)
-    )
-    session.append(event, batch.time)
+    open_call(batch, session, event, holds)
     return None
+
+
+def open_call(
+    batch: Batch, session: LockedSession, event: CallStarted | ToolStarted, holds: bytes | None
+) -> None:
+    head, target = session.head, encode_target(event)
+    call = OpenCall(event.call, head.id, batch.lease_id, event.attempt, head.event_count, holds, target)
+    batch.set_call(event.call, call)
+    session.append(event, batch.time)
 
 
 def release_holds(batch: Batch, call: OpenCall | None, event: CallFinished) -> Amounts | None:

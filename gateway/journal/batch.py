@@ -14,6 +14,9 @@ from typing import NamedTuple, Protocol
 from django.db import connections, transaction
 
 from gateway import metrics
+from gateway.feed import reports
+from gateway.feed.items import Item, SessionChanged, Target, decode_target
+from gateway.feed.publishing import publish_with
 from gateway.identity.admission import revoked_among
 from gateway.journal import heads
 from gateway.journal.claims import ClaimBook
@@ -24,7 +27,7 @@ from gateway.ledgers.accounts import Account
 from gateway.ledgers.book import Book, decode_holds
 from gateway.receipts import dsse
 from gateway.receipts.chain import BrokenChain, ChainReader
-from gateway.receipts.events import UNLINKED, SessionClosed, encode_event
+from gateway.receipts.events import UNLINKED, CallFinished, SessionClosed, encode_event
 from gateway.receipts.receipt import PAYLOAD_TYPE, Totals
 from tenants.snapshot import EvidenceKeys
 
@@ -49,6 +52,7 @@ class OpenCall(NamedTuple):
     attempt: int
     started_seq: int
     holds: bytes | None = None
+    target: bytes | None = None
 
 
 @dataclass(slots=True)
@@ -114,6 +118,8 @@ class Batch:
         self._changed_calls: dict[str, OpenCall | None] = {}
         self._entropy = b""
         self._receipts: list[Row] = []
+        self._items: list[Item] = []
+        self._seconds = int(now.timestamp())
 
         needs = Needs()
         for entry in entries:
@@ -130,7 +136,7 @@ class Batch:
         stored_holds = {call.holds for call in self._calls.values() if call.holds}
         held = [name for holds in stored_holds for name in decode_holds(holds).amounts]
         self.book = Book(sql, now, needs.accounts.values(), held)
-        self.claims = ClaimBook(sql, int(now.timestamp()), self._stamp, needs.marks)
+        self.claims = ClaimBook(sql, self._seconds, self._stamp, needs.marks)
 
     def require_ledgers(self, tenant_id: int) -> None:
         if tenant_id in self._busy_ledgers:
@@ -221,6 +227,18 @@ class Batch:
     def set_call(self, call_id: str, call: OpenCall | None) -> None:
         self._changed_calls[call_id] = call
 
+    def publish_outcome(self, head: Head, call: OpenCall, event: CallFinished, *, is_last: bool) -> None:
+        target = decode_target(call.target) if call.target else self._stored_target(call)
+        self._items.append(reports.attempt_finished(head, event, target, is_last, self._seconds))
+
+    def _stored_target(self, call: OpenCall) -> Target:
+        """For a call that an earlier release admitted."""
+        rows = self.sql.select(
+            f"SELECT {self.sql.event_bytes} FROM gateway_event WHERE session_id = ? AND seq = ?",
+            (call.session_id, call.started_seq),
+        )
+        return reports.target_in(rows[0][0] if rows else b"")
+
     def sign_finished_sessions(self) -> None:
         """Sign each closing session whose last call has ended, if its whole chain holds."""
         finished = [
@@ -287,7 +305,7 @@ class Batch:
         sql.insert(
             f"INSERT INTO gateway_opencall ({', '.join(OpenCall._fields)}) VALUES {{}}"
             " ON CONFLICT (id) DO UPDATE SET lease_id = excluded.lease_id, attempt = excluded.attempt,"
-            " started_seq = excluded.started_seq, holds = excluded.holds",
+            " started_seq = excluded.started_seq, holds = excluded.holds, target = excluded.target",
             [call for call in self._changed_calls.values() if call],
         )
         sql.delete_each(
@@ -301,6 +319,19 @@ class Batch:
         )
         self.claims.write()
         self.book.write(sql, self._stamp, skipped_tenants=self._busy_ledgers)
+        self._publish(changed)
+
+    def _publish(self, changed: list[LockedSession]) -> None:
+        items = self._items
+        for session in changed:
+            head = session.head
+            for event in session.verdicts:
+                items.append(reports.verdict(head, event, self._seconds))
+            if head.state == QUARANTINED:
+                items += reports.quarantine(session.keys.tenant_id, head)
+            else:
+                items.append(SessionChanged(head.tenant_id, head.id, head.subject_key, head.state == CLOSED))
+        publish_with(self.sql, items + self.book.alerts)
 
     def report(self) -> None:
         """Count and announce what was committed."""

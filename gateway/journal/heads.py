@@ -12,12 +12,13 @@ from gateway.journal.content import Piece
 from gateway.journal.sql import MAX_BIGINT, Row
 from gateway.receipts.chain import event_hash
 from gateway.receipts.content import salted_digest
-from gateway.receipts.events import Event, encode_event
+from gateway.receipts.events import CallRefused, Event, ToolChecked, encode_event
 from gateway.receipts.receipt import Totals
 from tenants.snapshot import EvidenceKeys, Principal
 
 OPEN, CLOSING, CLOSED, QUARANTINED = "open", "closing", "closed", "quarantined"
 
+_VERDICTS = (CallRefused, ToolChecked)
 _pack = msgspec.msgpack.Encoder().encode
 
 
@@ -63,7 +64,7 @@ def name_key(keys: EvidenceKeys, principal: Principal, name: str) -> str:
 
 
 class LockedSession:
-    __slots__ = ("changed", "failed_mac", "head", "keys", "new_events", "new_pieces", "totals")
+    __slots__ = ("changed", "failed_mac", "head", "keys", "new_events", "new_pieces", "totals", "verdicts")
 
     def __init__(self, keys: EvidenceKeys, head: Head, totals: Totals) -> None:
         self.keys = keys
@@ -71,6 +72,8 @@ class LockedSession:
         self.totals = totals
         self.new_events: list[bytes] = []
         self.new_pieces: dict[str, bytes] = {}
+        # The new events that refuse a call or judge a tool.
+        self.verdicts: list[CallRefused | ToolChecked] = []
         self.changed = False
         # The stored MAC, if it did not match. It is written back as it was, for whoever investigates.
         self.failed_mac: Any = None
@@ -97,6 +100,8 @@ class LockedSession:
         head.event_count += 1
         head.head = event_hash(text)
         self.totals.add(event)
+        if isinstance(event, _VERDICTS):
+            self.verdicts.append(event)
         self.changed = True
 
     def store(self, pieces: Iterable[Piece]) -> list[str]:

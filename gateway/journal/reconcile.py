@@ -38,10 +38,8 @@ def reconcile_lost_calls() -> int:
     keys = evidence_keys(row[-2] for row in lost)
     settled = commit_in_batches(
         [
-            Reconcile(
-                keys[tenant], OpenCall(str(call), str(session), str(lease), attempt, seq, holds), _hold(text)
-            )
-            for call, session, lease, attempt, seq, holds, tenant, text in lost
+            Reconcile(keys[tenant], OpenCall(str(call), str(session), str(lease), *rest), _hold(text))
+            for call, session, lease, *rest, tenant, text in lost
             if tenant in keys
         ]
     )

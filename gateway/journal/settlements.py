@@ -94,8 +94,9 @@ class Settle(msgspec.Struct):
             demand = then.demand
             admission = Admission(batch.book, self.keys.tenant_id, demand, session.totals) if demand else None
             self.then_refusal = start_attempt(batch, session, then, admission)
-        if not then or self.then_refusal:
-            session.head.running_calls -= 1
+        is_last = not then or self.then_refusal is not None
+        session.head.running_calls -= is_last
+        batch.publish_outcome(session.head, call, event, is_last=is_last)
 
     def retraction(self) -> "Settle | None":
         if not self.then:
@@ -193,11 +194,12 @@ class Reconcile(msgspec.Struct):
         except Quarantined:
             release_holds(batch, stored, event)
             raise
-        if stored == call:
-            batch.set_call(call.id, call._replace(lease_id=None, holds=None))
+        if stored and stored == call._replace(target=stored.target):
+            batch.set_call(call.id, stored._replace(lease_id=None, holds=None))
             event.charges = release_holds(batch, call, event)
             session.append(event, batch.time)
             session.head.running_calls -= 1
+            batch.publish_outcome(session.head, stored, event, is_last=True)
         return Placed(session.head.id, session.head.name)
 
 

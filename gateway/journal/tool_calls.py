@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from gateway.journal.attempts import Result, refused, store_roles
-from gateway.journal.batch import Batch, OpenCall
+from gateway.journal.attempts import Result, open_call, refused, store_roles
+from gateway.journal.batch import Batch
 from gateway.journal.claims import Claims, Retry, outcome_key
 from gateway.journal.content import Piece
 from gateway.journal.heads import LockedSession
@@ -60,8 +60,7 @@ def start_tool_call(
     if intent.claims:
         batch.claims.take(intent.claims, event.call, head.id)
     event.sent = salted_digest(head.secret, intent.sent)
-    batch.set_call(event.call, OpenCall(event.call, head.id, batch.lease_id, 1, head.event_count, holds))
-    session.append(event, batch.time)
+    open_call(batch, session, event, holds)
     return None
 
 

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from gateway import metrics
+from gateway.feed.items import BudgetAlerted
 from gateway.journal.sql import MAX_BIGINT, Row, Sql
 from gateway.ledgers import meters
 from gateway.ledgers.accounts import Account
@@ -93,7 +94,7 @@ class Book:
         names.update(held)
         self._stored = {row[0]: row for row in sql.select_each(_SELECT, names)}
         self._ledgers = {name: self._with_window(Ledger(*row)) for name, row in self._stored.items()}
-        self._alerts: list[Row] = []
+        self.alerts: list[BudgetAlerted] = []
         self._last: tuple[Sequence[Account], list[Entry]] = (), []
 
     def entries(self, tenant_id: int, accounts: Sequence[Account]) -> list[Entry]:
@@ -152,16 +153,18 @@ class Book:
             ]
         sql.insert(_UPSERT, rows)
         for alert in alerts:
-            self._alerts += sql.select(
+            new = sql.select(
                 "INSERT INTO gateway_alert (tenant_id, ledger_id, time, percent, spent, cap)"
-                " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING ledger_id, percent",
+                " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+                " RETURNING tenant_id, ledger_id, percent, spent, cap",
                 alert,
             )
+            self.alerts += [BudgetAlerted(*row) for row in new]
 
     def report(self) -> None:
-        for name, percent in self._alerts:
+        for alert in self.alerts:
             metrics.BUDGET_ALERTS.inc()
-            logger.warning("The budget %s has reached %d%% of its cap.", name, percent)
+            logger.warning("The budget %s has reached %d%% of its cap.", alert.ledger, alert.percent)
 
     def _with_window(self, ledger: Ledger) -> Ledger:
         ledger.window = window_of(ledger.period, ledger.recent, self.now.timestamp())

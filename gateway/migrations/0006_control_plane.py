@@ -2,6 +2,8 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
+import gateway.feed.tables
+
 
 class Migration(migrations.Migration):
     dependencies = [
@@ -11,6 +13,32 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.CreateModel(
+            name="FeedCursor",
+            fields=[
+                ("follower", models.TextField(primary_key=True, serialize=False)),
+                (
+                    "number",
+                    models.BigIntegerField(
+                        default=0, help_text="The last row that the follower has handled."
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="FeedRow",
+            fields=[
+                ("id", gateway.feed.tables.RowIdField(primary_key=True, serialize=False)),
+                (
+                    "number",
+                    models.BigIntegerField(
+                        help_text="Empty until the sequencer has seen the row.", null=True
+                    ),
+                ),
+                ("numbered_at", models.DateTimeField(null=True)),
+                ("items", models.BinaryField()),
+            ],
+        ),
         migrations.RemoveIndex(
             model_name="approval",
             name="approval_by_decision",
@@ -19,6 +47,11 @@ class Migration(migrations.Migration):
             model_name="approval",
             name="withdrawn_by",
             field=models.TextField(blank=True, db_default="", default=""),
+        ),
+        migrations.AddField(
+            model_name="opencall",
+            name="target",
+            field=models.BinaryField(help_text="What was called, for the feed.", null=True),
         ),
         migrations.AlterField(
             model_name="approval",
@@ -103,5 +136,15 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="toolversion",
             index=models.Index(fields=["backend", "origin", "last_seen"], name="tool_version_by_origin"),
+        ),
+        migrations.AddIndex(
+            model_name="feedrow",
+            index=models.Index(condition=models.Q(("number", None)), fields=["id"], name="feed_unnumbered"),
+        ),
+        migrations.AddConstraint(
+            model_name="feedrow",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("number__isnull", False)), fields=("number",), name="feed_by_number"
+            ),
         ),
     ]
