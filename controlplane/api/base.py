@@ -1,19 +1,24 @@
 """The base of every REST resource. It finds the tenant, checks the role and scopes the rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from django.core.exceptions import ValidationError
+from django.db import transaction
 from django.db.models import QuerySet
 from django.http import Http404
 from django_filters.rest_framework import DjangoFilterBackend
 from rest_framework import mixins
+from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.viewsets import GenericViewSet
 
 from controlplane.api.errors import ApiError
+from controlplane.api.etags import etag_of, not_modified, require_match
+from controlplane.api.filters import FILTERS
 from controlplane.api.pagination import Cursor
+from controlplane.versions import version_of
 from tenants.actions.editing import Edit, editing, refuse_if_taken, suggestion
 from tenants.models import Configured, RestKey, Retirable, Tenant
 from tenants.roles import Actor, Permission
@@ -36,6 +41,11 @@ class TenantViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, GenericVie
     tenant: Tenant
     actor: Actor
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.filterset_class is None and "model" in vars(cls):
+            cls.filterset_class = FILTERS.get(cls.model)
+
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
         key = request.auth
@@ -54,6 +64,14 @@ class TenantViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, GenericVie
     def rows(self) -> QuerySet[Any]:
         return self.model.of(self.tenant)
 
+    def retrieve(self, request: Request, *args: Any, **path: Any) -> Response:
+        target = self.get_object()
+        shown = self.get_serializer(target).data
+        if not isinstance(target, Configured):
+            return Response(shown)
+        etag = etag_of(target, shown)
+        return not_modified(request, etag) or Response(shown, headers={"ETag": etag})
+
     def query_parameters(self) -> tuple[str, ...]:
         if self.action != "list":
             return ()
@@ -69,9 +87,10 @@ class TenantViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, GenericVie
 
 
 class ConfigViewSet(TenantViewSet):
-    """Adds POST and DELETE. The look-up and the action both run under the tenant's lock."""
+    """Adds POST and DELETE. The look-up, `If-Match` and the action all run under the tenant's lock."""
 
     permission = Permission.READ_CONFIG
+    _has_matched = False
 
     def remove(self, edit: Edit, target: Any) -> None:
         raise NotImplementedError
@@ -82,6 +101,28 @@ class ConfigViewSet(TenantViewSet):
 
     def rows(self) -> QuerySet[Any]:
         return self.model.active(self.tenant) if issubclass(self.model, Retirable) else super().rows()
+
+    def get_object(self) -> Any:
+        """A write's first look-up checks `If-Match`, so make it inside `editing`."""
+        target = super().get_object()
+        if self.request.method not in SAFE_METHODS and not self._has_matched:
+            require_match(self.request, version_of(target), target.noun)
+            self._has_matched = True
+        return target
+
+    def write(self, change: Callable[[Edit], Mapping[str, Any]], status: int = 200) -> Response:
+        """Reply with what `change` returns, which is one of this resource's objects, and with its ETag."""
+        # The version follows from the change rows, so it is read after the edit and still under its lock.
+        with transaction.atomic():
+            with editing(self.actor, self.tenant) as edit:
+                body = change(edit)
+            response = Response(body, status=status)
+            address = {self.lookup_field: body.get(self.lookup_url_kwarg or "id")}
+            if target := self.get_queryset().filter(**address).first():
+                assert self.serializer_class
+                shown = self.serializer_class(target, context=self.get_serializer_context()).data
+                response["ETag"] = etag_of(target, shown)
+            return response
 
     def body(self) -> dict[str, Any]:
         """The request's JSON. Read before taking the lock, and only for those who may write."""
@@ -100,8 +141,7 @@ class ConfigViewSet(TenantViewSet):
 
     def create(self, request: Request, **path: str) -> Response:
         values = self.validated(self.body())
-        with editing(self.actor, self.tenant) as edit:
-            return Response(self.add(edit, values), status=201)
+        return self.write(lambda edit: self.add(edit, values), status=201)
 
     def destroy(self, request: Request, **path: str) -> Response:
         try:
@@ -128,9 +168,12 @@ class NamedViewSet(ConfigViewSet):
 
     def partial_update(self, request: Request, **path: str) -> Response:
         name, changes = self.lookup_url_kwarg, self.body()
-        with editing(self.actor, self.tenant) as edit:
+
+        def change(edit: Edit) -> Mapping[str, Any]:
             current = self.get_serializer(self.get_object()).data
             values = self.validated({**current, **changes})
             if values[name] != current[name]:
                 raise ValidationError({name: "This cannot change. Add a new one, and delete this one."})
-            return Response(self.get_serializer(self.save(edit, values)).data)
+            return dict(self.get_serializer(self.save(edit, values)).data)
+
+        return self.write(change)
