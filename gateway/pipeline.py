@@ -13,15 +13,17 @@ from typing import Protocol
 
 import msgspec
 
-from gateway import metrics
+from gateway import halts, metrics, threads
 from gateway.http.exchange import ClientLeft, Exchange
 from gateway.identity.callers import Caller, announce_session, authenticate, session_name
 from gateway.journal.arrivals import Begin, First, Setting
 from gateway.journal.attempts import Check, Intent, Result
 from gateway.journal.batch import Placed
 from gateway.journal.errors import JournalError, Quarantined, Stale, Unavailable
+from gateway.journal.heads import name_key
 from gateway.journal.ids import new_id
 from gateway.journal.settlements import Settle
+from gateway.journal.stopped import stopped_among
 from gateway.journal.tool_calls import ToolIntent
 from gateway.ledgers.accounts import Account, accounts_of
 from gateway.ledgers.holds import Hold
@@ -128,10 +130,24 @@ async def run(
         else:
             raise Unavailable("The configuration keeps changing.")
         if decision.attempts:
+            worker.snapshots.running[exchange].session_id = placed.session_id
             ending = await _forward_and_settle(worker, exchange, begin, placed, decision.attempts)
             await ending.deliver()
     finally:
         worker.writer.release_place()
+
+
+async def refuse_if_suspended(
+    worker: Worker, exchange: Exchange, caller: Caller, kind: str, session: str | None = None
+) -> None:
+    """For a request that is never admitted, and whose caller was found in the current configuration."""
+    if refusal := caller.suspension():
+        call = Call()
+        call.kind, call.findings = kind, Findings()
+        # Only an edit in this very moment leaves it unrecorded.
+        with suppress(Stale):
+            await _begin(worker, exchange, caller, session, call.refused(new_id(), caller, refusal), None)
+        raise refusal
 
 
 async def _admit(
@@ -141,17 +157,27 @@ async def _admit(
     call_id, name, call.findings = new_id(), None, Findings()
     try:
         name = session_name(exchange, caller) or call.default_session()
+        if suspension := caller.suspension():
+            raise suspension
         await call.parse(caller, name)
         decision = call.decide(caller)
         accounts = accounts_of(caller.rules, caller.principal, name)
         if decision.attempts:
             accounts.require_holders(call.findings)
+        if decision.gates and name:
+            await _watch_name(worker, exchange, caller, name)
         for gate in decision.gates:
             with exchange.until_client_leaves():
                 await gate()
     except Refusal as refusal:
-        refused = call.refused(call_id, caller, refusal)
-        begin, _ = await _begin(worker, exchange, caller, name, refused, call.setting, refusal.ends_session)
+        setting = call.setting
+        if refusal.code in halts.CODES:
+            # Its request may be unread, and then its MCP session is not known as it now stands.
+            refused = Call.refused(call, call_id, caller, refusal)
+            setting = setting and Setting(one_shot_id=setting.one_shot_id)
+        else:
+            refused = call.refused(call_id, caller, refusal)
+        begin, _ = await _begin(worker, exchange, caller, name, refused, setting, refusal.ends_session)
         if begin.refusal:
             raise begin.refusal from None
         raise
@@ -165,6 +191,13 @@ async def _admit(
     if begin.refusal:
         raise begin.refusal
     return begin, placed, decision
+
+
+async def _watch_name(worker: Worker, exchange: Exchange, caller: Caller, name: str) -> None:
+    """Admission would notice a stop too late: after a person or a decision point was asked."""
+    key = worker.snapshots.running[exchange].name_key = name_key(caller.snapshot.keys, caller.principal, name)
+    if await threads.read(stopped_among, (), [key]):
+        raise halts.session_stopped()
 
 
 async def _begin(

@@ -29,6 +29,9 @@ class Code(StrEnum):
     APPROVAL_PENDING = "approval_pending", 403
     APPROVAL_REQUIRED = "approval_required", 403
     ADDRESS_NOT_ALLOWED = "address_not_allowed", 403
+    TENANT_SUSPENDED = "tenant_suspended", 403
+    AGENT_SUSPENDED = "agent_suspended", 403
+    SESSION_STOPPED = "session_stopped", 403
     NOT_FOUND = "not_found", 404
     MODEL_NOT_FOUND = "model_not_found", 404
     TOOL_NOT_FOUND = "tool_not_found", 404

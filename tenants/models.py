@@ -18,6 +18,7 @@ from tenants.keys import key_hash
 from tenants.policies.kinds import KINDS
 from tenants.roles import REST_KEY_ROLES, Actor, Role
 from tenants.scoping import TenantScoped
+from tenants.suspensions import Suspension  # noqa: F401 (Django finds models through this module)
 from tenants.tool_settings import ToolSettings
 
 
@@ -65,6 +66,13 @@ class User(AbstractBaseUser):
         return self.is_active and self.is_operator
 
 
+class TenantManager(models.Manager["Tenant"]):
+    """A deleted tenant is missing at once, though its rows take a while to go."""
+
+    def get_queryset(self) -> models.QuerySet["Tenant"]:
+        return super().get_queryset().filter(is_deleted=False)
+
+
 class Tenant(models.Model):
     slug = models.CharField(
         max_length=63,
@@ -76,8 +84,9 @@ class Tenant(models.Model):
     config_version = models.BigIntegerField(default=0, editable=False)
     sealed_journal_key = models.BinaryField()
     created_at = models.DateTimeField(default=timezone.now, editable=False)
+    is_deleted = models.BooleanField(default=False, db_default=False, editable=False)
 
-    objects: ClassVar[models.Manager["Tenant"]] = models.Manager()
+    objects: ClassVar[TenantManager] = TenantManager()
 
     def __str__(self) -> str:
         return self.name or self.slug

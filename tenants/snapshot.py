@@ -13,6 +13,7 @@ from tenants import models
 from tenants.patterns import Wildcard
 from tenants.pins import accepted_digests
 from tenants.policies.selection import Policies, load_policies
+from tenants.suspensions import Suspension
 from tenants.tool_settings import ToolSettings
 from tenants.validators import host_and_port
 
@@ -116,6 +117,8 @@ class Snapshot:
     token_jwks: bytes = b""
     # The hosts and ports that an operator allowed, whatever address they have.
     allowances: frozenset[tuple[str, int]] = frozenset()
+    # The names of suspended agents, and WHOLE_TENANT if the tenant is suspended.
+    suspended: frozenset[str] = frozenset()
 
     def all_routes(self) -> list[Route]:
         return [*self.routes.values(), *(route for _, route in self.patterns)]
@@ -193,6 +196,7 @@ def load_snapshot(tenant: models.Tenant) -> Snapshot:
         issuers={row.pk: _issuer(row) for row in issuers},
         token_jwks=json.dumps(models.SigningKey.jwks(tenant, models.SigningKey.Purpose.TOKEN)).encode(),
         allowances=allowed,
+        suspended=frozenset(Suspension.of(tenant).values_list("agent", flat=True)),
     )
 
 

@@ -13,6 +13,8 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class BudgetsConsumer(AgentConsumer):
+    kind = "budgets"
+
     async def answer(self, exchange: Exchange, caller: Caller, **route: str) -> None:
         accounts = accounts_of(caller.rules, caller.principal, session_name(exchange, caller)).all
         balances = await threads.read(read_balances, caller.snapshot.keys.tenant_id, accounts)

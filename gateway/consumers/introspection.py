@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
+from gateway import halts
 from gateway.consumers.oauth import OAuthConsumer
 from gateway.http.exchange import Exchange
 from gateway.http.oauth import Form, OAuthError, required
@@ -34,6 +35,8 @@ class IntrospectionConsumer(OAuthConsumer):
         credential = await self.snapshots.verifier.in_force(snapshot, token)
         backend = asking.get(credential.backend or "") if credential else None
         if not (credential and backend and backend.serves(credential.principal)):
+            return {"active": False}
+        if snapshot and halts.suspension_of(credential.principal.agent, snapshot.suspended):
             return {"active": False}
         claims = public_claims(read_jwt(token)) | {"exp": int(credential.principal.expires_at)}
         return {"active": True, "token_type": "Bearer", **claims}

@@ -4,6 +4,7 @@ import asyncio
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from gateway import halts, pipeline
 from gateway.http import body as bodies
 from gateway.http.consumer import GatewayConsumer, is_ours
 from gateway.http.exchange import Exchange
@@ -98,7 +99,7 @@ class McpConsumer(GatewayConsumer):
             with post.exchange.until_client_leaves():
                 reply = await methods.answer(post, view, session)
         except Refusal as refusal:
-            if refusal.code in (Code.INVALID_API_KEY, Code.NOT_FOUND):
+            if refusal.code in (Code.INVALID_API_KEY, Code.NOT_FOUND, *halts.SUSPENSIONS):
                 raise
             # Some clients take any other status for the end of their connection.
             self._channel.report(refusal)
@@ -133,6 +134,9 @@ class McpConsumer(GatewayConsumer):
         announce_session(exchange)
         named = session_name(exchange, caller) or session_header(exchange)
         announce_session(exchange, name=named if named and named.isascii() and named.isprintable() else None)
+        # Ending a session stays open to a suspended caller.
+        if self.scope["method"] != "DELETE":
+            await pipeline.refuse_if_suspended(worker, exchange, caller, "mcp", session_name(exchange, caller))
         return caller
 
 

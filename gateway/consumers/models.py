@@ -28,6 +28,8 @@ class ChatConsumer(GatewayConsumer):
 class ModelListConsumer(AgentConsumer):
     """A pattern is not a name that can be asked for, so it is not listed."""
 
+    kind = "models"
+
     async def answer(self, exchange: Exchange, caller: Caller, **route: str) -> None:
         routes = caller.snapshot.routes.items()
         listed = [_describe(caller, name, found) for name, found in routes if may_use(caller, name, found)]
@@ -35,6 +37,8 @@ class ModelListConsumer(AgentConsumer):
 
 
 class ModelConsumer(AgentConsumer):
+    kind = "models"
+
     async def answer(self, exchange: Exchange, caller: Caller, **route: str) -> None:
         found = caller.snapshot.route_for(route["model"])
         if found is None or not may_use(caller, route["model"], found):

@@ -19,6 +19,7 @@ _LONGEST_PAUSE = 0.5
 
 class CloseConsumer(AgentConsumer):
     methods = ("POST",)
+    kind = None
 
     async def answer(self, exchange: Exchange, caller: Caller, **route: str) -> None:
         caller.require(Scope.CLOSE)
@@ -36,6 +37,8 @@ class CloseConsumer(AgentConsumer):
 
 
 class BundleConsumer(AgentConsumer):
+    kind = None
+
     async def answer(self, exchange: Exchange, caller: Caller, **route: str) -> None:
         session = await _access_session(exchange, caller, route["name"])
         if session.state == Session.State.QUARANTINED:

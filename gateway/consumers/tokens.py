@@ -4,17 +4,19 @@ import math
 import time
 from typing import Any
 
-from gateway import threads
+from gateway import pipeline, threads
 from gateway.consumers.oauth import OAuthConsumer
 from gateway.http.exchange import Exchange
 from gateway.http.oauth import Form, OAuthError, required
 from gateway.identity.assertions import MAX_ASSERTION_SECONDS, spend
+from gateway.identity.callers import Caller
 from gateway.identity.credentials import Credential
 from gateway.identity.jwts import MAX_JWT_BYTES
 from gateway.identity.narrowing import delegated, may_address, narrowed
 from gateway.identity.resources import origin_of
 from gateway.identity.tokens import sign_token
 from gateway.refusals import Code, Refusal
+from gateway.worker import current_worker
 from tenants.models import Issuer
 from tenants.snapshot import Snapshot
 
@@ -36,8 +38,10 @@ class TokenConsumer(OAuthConsumer):
         if grant == EXCHANGE:
             subject = await self._presented(snapshot, form, "subject_token")
             actor = await self._presented(snapshot, form, "actor_token") if "actor_token" in form else None
-            parent = delegated(subject, actor)
             assert snapshot is not None
+            for credential in filter(None, (subject, actor)):
+                await _refuse_if_suspended(exchange, snapshot, credential)
+            parent = delegated(subject, actor)
             reply = await self._issue(exchange, snapshot, form, parent, parent.principal.expires_at)
             self.snapshots.last_use.used.update(parent.keys)
             return reply | {"issued_token_type": token_type}
@@ -74,6 +78,7 @@ class TokenConsumer(OAuthConsumer):
             or assertion.principal.expires_at > time.time() + MAX_ASSERTION_SECONDS
         ):
             raise refusal
+        await _refuse_if_suspended(exchange, snapshot, assertion)
         # An assertion lives only long enough to be traded, so its end does not bound the token's.
         reply = await self._issue(exchange, snapshot, form, assertion, math.inf)
         # Last, so that a request that fails neither spends its assertion nor writes a row.
@@ -97,6 +102,14 @@ class TokenConsumer(OAuthConsumer):
             "expires_in": max(int(child.principal.expires_at) - int(time.time()), 0),
             "scope": " ".join(sorted(child.principal.scopes)),
         }
+
+
+async def _refuse_if_suspended(exchange: Exchange, snapshot: Snapshot, credential: Credential) -> None:
+    caller = Caller(snapshot, credential.principal, b"", credential.token, credential.revocable, credential)
+    try:
+        await pipeline.refuse_if_suspended(await current_worker(), exchange, caller, "token", credential.session)
+    except Refusal as refusal:
+        raise OAuthError("unauthorized_client", refusal.message, refusal.code) from None
 
 
 def _backend_addressed(snapshot: Snapshot, parent: Credential, form: Form, gateway: str) -> str | None:

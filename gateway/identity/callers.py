@@ -6,10 +6,11 @@ from functools import lru_cache
 import msgspec
 from msgspec.structs import force_setattr
 
+from gateway import halts
 from gateway.http.exchange import Exchange
 from gateway.identity.credentials import Credential
 from gateway.identity.resources import origin_of, resource_asked
-from gateway.identity.snapshots import Snapshots
+from gateway.identity.snapshots import Running, Snapshots
 from gateway.journal.ids import NO_SESSION
 from gateway.receipts.events import Token
 from gateway.refusals import Code, Refusal
@@ -53,6 +54,10 @@ class Caller(msgspec.Struct, frozen=True):
         """The only session that this caller may use, if its token says so."""
         return self.credential.session if self.credential else None
 
+    def suspension(self) -> Refusal | None:
+        suspended = self.snapshot.suspended
+        return halts.suspension_of(self.principal.agent, suspended) if suspended else None
+
     def may(self, scope: str) -> bool:
         return _grants(self.principal.scopes, scope)
 
@@ -67,7 +72,7 @@ async def authenticate(
 ) -> Caller:
     """Find the caller by their key or token. Every failure, a missing tenant too, answers alike.
 
-    From here on, a revocation makes `exchange.until_client_leaves()` raise a Refusal.
+    From here on, a revocation or suspension makes `exchange.until_client_leaves()` raise a Refusal.
     """
     presented = _presented(exchange.headers)
     if not presented:
@@ -128,7 +133,8 @@ def _caller(
     snapshots: Snapshots, snapshot: Snapshot, exchange: Exchange, text: bytes, credential: Credential
 ) -> Caller:
     snapshots.last_use.used.update(credential.keys)
-    snapshots.running[exchange], exchange.on_close = credential, snapshots.running.pop
+    snapshots.running[exchange] = Running(credential, snapshot.keys.tenant_id)
+    exchange.on_close = snapshots.running.pop
     exchange.authenticated(until=credential.principal.expires_at)
     host = exchange.headers.get(b"host", b"")
     return Caller(

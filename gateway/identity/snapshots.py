@@ -2,6 +2,8 @@
 
 import threading
 
+import msgspec
+
 from gateway import threads
 from gateway.http.exchange import Exchange
 from gateway.identity.credentials import Credential
@@ -14,6 +16,18 @@ from tenants.snapshot import Snapshot, load_snapshot
 MAX_TENANTS = 4096
 
 
+class Running(msgspec.Struct, gc=False):
+    """What the watch knows of a request."""
+
+    credential: Credential
+    tenant_id: int
+    # Closing a session, or fetching its evidence.
+    outlasts_suspension: bool = False
+    # A call's session: its id once the call is admitted, and its name's key while the call waits at a gate.
+    session_id: str = ""
+    name_key: str = ""
+
+
 class Snapshots:
     def __init__(self) -> None:
         self._by_slug: dict[str, Snapshot] = {}
@@ -24,7 +38,7 @@ class Snapshots:
         self.verifier = Verifier()
         self.last_use = LastUse()
         # The requests in hand, from authentication to their end, for the watch to stop.
-        self.running: dict[Exchange, Credential] = {}
+        self.running: dict[Exchange, Running] = {}
 
     def cached(self, slug: str) -> Snapshot | None:
         """Possibly stale. Admission finds that out, so a call costs no query of its own."""

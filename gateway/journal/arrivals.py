@@ -2,6 +2,7 @@
 
 import msgspec
 
+from gateway import halts
 from gateway.journal import heads
 from gateway.journal.attempts import (
     Check,
@@ -22,6 +23,8 @@ from gateway.ledgers.admission import Admission
 from gateway.ledgers.demands import Demand
 from gateway.ledgers.shortfalls import Lack
 from gateway.receipts.events import (
+    UNLINKED,
+    Failure,
     CallRefused,
     CallStarted,
     McpOpened,
@@ -33,8 +36,10 @@ from gateway.refusals import Refusal
 from tenants.snapshot import EvidenceKeys, Principal
 
 _PLAIN = (CallRefused, McpOpened)
+_STOPPED = StopReason.STOPPED.value
 
 First = Intent | ToolIntent | Check | CallRefused | McpOpened
+FirstEvent = CallStarted | ToolStarted | ToolChecked | CallRefused | McpOpened
 
 
 class Setting(msgspec.Struct, frozen=True, gc=False):
@@ -61,7 +66,7 @@ class Begin(msgspec.Struct):
     # If only other calls' holds keep it out, it fails with Held and is not yet refused.
     may_wait: bool = True
     setting: Setting | None = None
-    # Set if its ledgers or its claims refused it.
+    # Set if its ledgers, its claims or a stop refused it.
     refusal: Refusal | None = None
     # Where the last try put it, whether or not that try is known to have committed.
     written: tuple[Placed, int] | None = None
@@ -72,7 +77,7 @@ class Begin(msgspec.Struct):
             self._name_key = heads.name_key(self.keys, self.principal, self.session_name)
 
     @property
-    def event(self) -> CallStarted | ToolStarted | ToolChecked | CallRefused | McpOpened:
+    def event(self) -> FirstEvent:
         return self.first if isinstance(self.first, _PLAIN) else self.first.event
 
     @property
@@ -120,6 +125,8 @@ class Begin(msgspec.Struct):
         if not batch.lease_is_live:
             raise LeaseLost
         newest = batch.newest_named(self._name_key)
+        if newest and newest.head.stop_reason == _STOPPED:
+            return self._refuse_after_stop(batch, newest)
         claims = self.claims
         retry = batch.claims.retry_of(self.keys, claims) if claims else None
         admission = None if retry else self._admission(batch)
@@ -150,6 +157,16 @@ class Begin(msgspec.Struct):
             return Settle(self.keys, self.principal, self.written[0], result, has_holds=bool(self.demand))
         return None
 
+    def _refuse_after_stop(self, batch: Batch, stopped: LockedSession) -> Placed:
+        """A stopped session takes no more events and gets no successor, so a one-shot holds the refusal."""
+        session = open_session(batch, self.keys, self.principal, previous_id=stopped.head.id)
+        session.begin_closing(StopReason.ONE_SHOT.value)
+        # Under the stopped name, so that no client takes up the one-shot's.
+        placed = Placed(session.head.id, stopped.head.name)
+        self.written, self.refusal = (placed, session.head.event_count), halts.session_stopped()
+        session.append(_as_refused(self.event, self.refusal), batch.time)
+        return placed
+
     def _admission(self, batch: Batch) -> Admission | None:
         if not (demand := self.demand):
             return None
@@ -179,3 +196,19 @@ class Begin(msgspec.Struct):
         if not self.session_name:
             session.begin_closing(StopReason.ONE_SHOT.value)
         return session
+
+
+def _as_refused(event: FirstEvent, refusal: Refusal) -> CallRefused:
+    match event:
+        case CallStarted() | CallRefused():
+            kind, model = event.kind, event.model
+        case ToolStarted():
+            kind, model = event.method, None
+        case ToolChecked():
+            kind, model = "tool_check", None
+        case McpOpened():
+            kind, model = "initialize", None
+    error, status = Failure(refusal.code.value, refusal.message), refusal.code.status
+    return CallRefused(
+        *UNLINKED, event.call, event.config_version, event.key, kind, status, error, model, event.token
+    )

@@ -10,6 +10,7 @@ from django.conf import settings
 
 from gateway.journal.batch import MAX_EVENTS_CHECKED_IN_BATCH, Batch, Needs, Placed, append
 from gateway.journal.errors import Busy, Quarantined
+from gateway.journal.heads import CLOSING, OPEN
 from gateway.journal.leases import database_now
 from gateway.journal.reading import event_pages
 from gateway.journal.sweeps import MAX_FOUND, commit_in_batches, evidence_keys
@@ -41,6 +42,40 @@ class Close(msgspec.Struct):
             if self.checked_chain:
                 batch.checked_chains[self.session_id] = self.checked_chain
         return Placed(session.head.id, session.head.name)
+
+
+class Stop(msgspec.Struct):
+    """Marks a session, and the newest of its name, as stopped. Each worker's watch then cuts their calls."""
+
+    keys: EvidenceKeys
+    session_id: str
+    name_key: str
+
+    def declare(self, needs: Needs) -> None:
+        needs.sessions[self.session_id] = self.keys
+        if self.name_key:
+            needs.names[self.name_key] = self.keys
+
+    def apply(self, batch: Batch) -> Placed:
+        session = batch.session(self.session_id)
+        for each in (session, batch.newest_named(self.name_key)):
+            # One that is closing still has calls to cut, and its reason is not on record yet.
+            if each and each.head.state in (OPEN, CLOSING):
+                each.head.state, each.head.stop_reason = CLOSING, StopReason.STOPPED.value
+                each.changed = True
+        return Placed(session.head.id, session.head.name)
+
+
+def stop_session(session: Session) -> None:
+    """Cut a session's running calls on every worker, close it, and refuse its name from now on.
+
+    The last call to end signs it, within about a second. A session that was already signed stays as it is,
+    but a successor that is still open is stopped. Refreshes `session`.
+    """
+    keys = load_evidence_keys(session.tenant)
+    _append_patiently(Stop(keys, str(session.id), session.name_key))
+    session.refresh_from_db()
+    close_session(session, keys)
 
 
 def close_session(session: Session, keys: EvidenceKeys | None = None) -> None:
@@ -103,7 +138,7 @@ def _finishing_entry(session: Session, keys: EvidenceKeys) -> Close:
     return Close(keys, str(session.id), StopReason.REQUESTED, session.event_count, chain)
 
 
-def _append_patiently(entry: Close) -> None:
+def _append_patiently(entry: Close | Stop) -> None:
     for _ in range(_LOCK_TRIES):
         if not isinstance(append([entry])[0], Busy):
             return

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
-from gateway import pipeline
+from gateway import halts, pipeline
 from gateway.identity.callers import Caller
 from gateway.journal.arrivals import Setting
 from gateway.journal.tool_calls import ToolIntent
@@ -27,6 +27,7 @@ _NOT_FORWARDED = ("task", "inputResponses", "requestState")
 _TRANSPORT_CODES = (
     *(Code.INVALID_API_KEY, Code.INVALID_SESSION, Code.INVALID_REQUEST, Code.NOT_FOUND),
     *(Code.RETRY_MISMATCH, Code.OUTCOME_UNKNOWN, Code.OVERLOADED, Code.DRAINING),
+    *halts.SUSPENSIONS,
 )
 
 
@@ -86,7 +87,7 @@ class McpCall(pipeline.Call):
 
     async def parse(self, caller: Caller, session: str | None) -> None:
         self._leave_seat()
-        if self._is_read:
+        if self._is_read or caller is not self.view.caller:
             await self._find_view(caller)
             self.outlet.client = self.view.client
         self._is_read, self.is_heavy = True, is_large(self.view, self.post.message.size)

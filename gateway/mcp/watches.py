@@ -85,6 +85,8 @@ class Watch:
         waiters, self._waiters = self._waiters, []
         tenant = before.caller.snapshot.keys.tenant
         caller = await authenticate(self._worker.snapshots, tenant, self._exchange, may_be_stale=False)
+        if suspension := caller.suspension():
+            raise suspension
         if self._session:
             try:
                 session = await state.sessions.find(caller, before.mount, self._session.id)

@@ -26,6 +26,7 @@ class StopReason(StrEnum):
     ONE_SHOT = "one_shot"
     CORRECTION = "correction"
     LOOP = "loop"
+    STOPPED = "stopped"
 
 
 class Action(StrEnum):

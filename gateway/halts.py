@@ -1,0 +1,26 @@
+"""The refusals of a caller that a person has halted. They are made without reading the request."""
+
+from collections.abc import Collection
+
+from gateway.refusals import Code, Refusal
+from tenants.suspensions import WHOLE_TENANT
+
+SUSPENSIONS = (Code.TENANT_SUSPENDED, Code.AGENT_SUSPENDED)
+CODES = (*SUSPENSIONS, Code.SESSION_STOPPED)
+
+
+def suspension_of(agent: str, suspended: Collection[str]) -> Refusal | None:
+    """`suspended` holds a tenant's suspended agents by name, and WHOLE_TENANT if it is suspended itself."""
+    if WHOLE_TENANT in suspended:
+        code, what = Code.TENANT_SUSPENDED, "This tenant"
+    elif agent in suspended:
+        code, what = Code.AGENT_SUSPENDED, f'The agent "{agent}"'
+    else:
+        return None
+    return Refusal(code, f"{what} is suspended. No call will pass until an administrator resumes it.")
+
+
+def session_stopped() -> Refusal:
+    return Refusal(
+        Code.SESSION_STOPPED, "An administrator stopped this session. It takes no more calls. End the task."
+    )
