@@ -153,7 +153,10 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
             ],
-            "libraries": {"formats": "controlplane.dashboard.formats"},
+            "libraries": {
+                "suspensions": "controlplane.dashboard.suspension_tags",
+                "formats": "controlplane.dashboard.formats",
+            },
         },
     }
 ]

@@ -1,7 +1,7 @@
 from django.urls import URLPattern, URLResolver, include, path
 from django.views.generic import RedirectView
 
-from controlplane.dashboard import approvals, consent, start, tools, views
+from controlplane.dashboard import approvals, consent, start, tenant_settings, tools, views
 
 session_pages = [
     path("", views.SessionDetail.as_view(), name="session"),
@@ -21,6 +21,7 @@ tenant_pages: list[URLPattern | URLResolver] = [
     path("tools/", tools.ToolsPage.as_view(), name="tools"),
     path("tools/<str:backend>/", tools.ToolsPage.as_view(), name="backend_tools"),
     path("tools/<str:backend>/accept/", tools.AcceptTools.as_view(), name="accept_tools"),
+    path("settings/", include(tenant_settings.pages)),
     path("receipt-keys/", views.KeysFile.as_view(), name="receipt_keys"),
 ]
 urlpatterns = [

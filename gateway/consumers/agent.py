@@ -25,7 +25,9 @@ class AgentConsumer(GatewayConsumer):
         if self.kind is None:
             worker.snapshots.running[exchange].outlasts_suspension = True
         elif caller.suspension():
-            await pipeline.refuse_if_suspended(worker, exchange, caller, self.kind, session_name(exchange, caller))
+            await pipeline.refuse_if_suspended(
+                worker, exchange, caller, self.kind, session_name(exchange, caller)
+            )
         await self.answer(exchange, caller, **route)
 
 

@@ -136,7 +136,9 @@ class McpConsumer(GatewayConsumer):
         announce_session(exchange, name=named if named and named.isascii() and named.isprintable() else None)
         # Ending a session stays open to a suspended caller.
         if self.scope["method"] != "DELETE":
-            await pipeline.refuse_if_suspended(worker, exchange, caller, "mcp", session_name(exchange, caller))
+            await pipeline.refuse_if_suspended(
+                worker, exchange, caller, "mcp", session_name(exchange, caller)
+            )
         return caller
 
 

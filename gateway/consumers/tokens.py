@@ -107,7 +107,9 @@ class TokenConsumer(OAuthConsumer):
 async def _refuse_if_suspended(exchange: Exchange, snapshot: Snapshot, credential: Credential) -> None:
     caller = Caller(snapshot, credential.principal, b"", credential.token, credential.revocable, credential)
     try:
-        await pipeline.refuse_if_suspended(await current_worker(), exchange, caller, "token", credential.session)
+        await pipeline.refuse_if_suspended(
+            await current_worker(), exchange, caller, "token", credential.session
+        )
     except Refusal as refusal:
         raise OAuthError("unauthorized_client", refusal.message, refusal.code) from None
 

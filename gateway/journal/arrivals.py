@@ -24,9 +24,9 @@ from gateway.ledgers.demands import Demand
 from gateway.ledgers.shortfalls import Lack
 from gateway.receipts.events import (
     UNLINKED,
-    Failure,
     CallRefused,
     CallStarted,
+    Failure,
     McpOpened,
     StopReason,
     ToolChecked,

@@ -50,6 +50,69 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Suspension",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "agent",
+                    models.CharField(
+                        blank=True, help_text="An agent's name. Empty for the whole tenant.", max_length=64
+                    ),
+                ),
+                (
+                    "reason",
+                    models.CharField(
+                        blank=True,
+                        help_text="Shown on the dashboard. Agents are not told it.",
+                        max_length=500,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "[\\x00-\\x1f\\x7f\\ud800-\\udfff]",
+                                "Use no control characters.",
+                                inverse_match=True,
+                            )
+                        ],
+                    ),
+                ),
+                ("by", models.CharField(max_length=300)),
+                ("by_operator", models.BooleanField(help_text="Then only an operator can lift it.")),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
+            ],
+            managers=[
+                ("unscoped", django.db.models.manager.Manager()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="TenantDeletion",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("former_id", models.BigIntegerField(help_text="The id that the tenant had.", unique=True)),
+                ("slug", models.CharField(max_length=63, unique=True)),
+                ("name", models.CharField(blank=True, max_length=200)),
+                ("by", models.CharField(max_length=300)),
+                ("requested_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "finished_at",
+                    models.DateTimeField(blank=True, help_text="Empty while rows are left.", null=True),
+                ),
+                ("rows_removed", models.BigIntegerField(default=0)),
+                (
+                    "receipt_keys",
+                    models.JSONField(help_text="Public. Receipts that were handed out verify with them."),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Webhook",
             fields=[
                 (
@@ -128,6 +191,11 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(
+            model_name="tenant",
+            name="is_deleted",
+            field=models.BooleanField(db_default=False, default=False, editable=False),
+        ),
+        migrations.AddField(
             model_name="user",
             name="is_confirmed",
             field=models.BooleanField(
@@ -186,6 +254,16 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(
+            model_name="suspension",
+            name="tenant",
+            field=models.ForeignKey(
+                db_index=False,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="tenants.tenant",
+            ),
+        ),
+        migrations.AddField(
             model_name="webhook",
             name="tenant",
             field=models.ForeignKey(
@@ -195,6 +273,10 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="invitation",
             constraint=models.UniqueConstraint(fields=("tenant", "email"), name="invitation_once"),
+        ),
+        migrations.AddConstraint(
+            model_name="suspension",
+            constraint=models.UniqueConstraint(fields=("tenant", "agent"), name="suspension_once"),
         ),
         migrations.AddConstraint(
             model_name="webhook",
