@@ -5,6 +5,8 @@ from gateway import schedule
 # `serve` gives each lane a thread, so that a slow task delays only those of its own lane.
 LANES: dict[str, dict[str, float]] = {
     "journal": schedule.SCHEDULE,
+    "webhooks": {"controlplane.webhooks.tasks.deliver_webhooks": 1.0},
+    "webhook-log": {"controlplane.webhooks.tasks.prune_deliveries": 600.0},
 }
 SCHEDULE = {task: seconds for lane in LANES.values() for task, seconds in lane.items()}
 TASK_MODULES = sorted({task.rpartition(".")[0] for task in SCHEDULE})

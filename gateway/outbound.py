@@ -13,6 +13,7 @@ import aiohttp
 import httpx
 from django.conf import settings
 from httpx_aiohttp import AiohttpTransport
+from yarl import URL
 
 from gateway.address_guard import is_permitted
 from gateway.refusals import Code
@@ -103,6 +104,28 @@ async def ask(
         raise Unreachable(f"it did not answer within {timeout:g} s") from None
     except aiohttp.ClientError as error:
         raise Unreachable(why_unreachable(error) or "it gave no valid HTTP reply") from None
+
+
+async def notify(
+    url: str, body: bytes, headers: Mapping[str, str], *, address_allowed: bool, timeout: float
+) -> tuple[int, int]:
+    """POST JSON once. Returns the status, and the seconds in any Retry-After. The answer is not read."""
+    headers = {**headers, "Content-Type": "application/json"}
+    try:
+        async with (
+            asyncio.timeout(timeout),
+            new_session(address_allowed=address_allowed) as client,
+            # As it was given, since a signed URL breaks if its escapes are tidied.
+            client.post(URL(url, encoded=True), data=body, headers=headers, allow_redirects=False) as answer,
+        ):
+            wait = answer.headers.get("Retry-After", "")
+            return answer.status, int(wait) if wait.isdecimal() and len(wait) < 10 else 0
+    except TimeoutError:
+        raise Unreachable(f"it did not answer within {timeout:g} s") from None
+    except aiohttp.ClientError as error:
+        raise Unreachable(why_unreachable(error) or "it gave no valid HTTP reply") from None
+    except ValueError:
+        raise Unreachable("its URL is not valid") from None
 
 
 def fetch(

@@ -66,6 +66,10 @@ def validate_oauth_url(url: str) -> None:
     _validate_private_way(url, "https://login.example.com/token", "secrets and tokens travel this way")
 
 
+def validate_webhook_url(url: str) -> None:
+    _validate_private_way(url, "https://example.com/hooks/countersign", "the URL and the events are private")
+
+
 def _validate_private_way(url: str, example: str, why: str) -> None:
     parts = _split_url(url, example)
     if "@" in parts.netloc or "#" in url:

@@ -161,6 +161,7 @@ class Migration(migrations.Migration):
                         help_text="Of the next attempt. Empty unless it is pending.", null=True
                     ),
                 ),
+                ("first_attempt_at", models.DateTimeField(null=True)),
                 (
                     "is_gathering",
                     models.BooleanField(default=False, help_text="Never attempted, so more events can join."),

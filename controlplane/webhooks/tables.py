@@ -44,6 +44,7 @@ class Delivery(TenantScoped):
     created_at = models.DateTimeField()
     state = models.TextField(choices=State.choices, default=State.PENDING)
     due_at = models.DateTimeField(null=True, help_text="Of the next attempt. Empty unless it is pending.")
+    first_attempt_at = models.DateTimeField(null=True)
     is_gathering = models.BooleanField(default=False, help_text="Never attempted, so more events can join.")
     failures = models.IntegerField(default=0, help_text="Since it was made or resent.")
     attempts = models.JSONField(default=list, help_text="The latest ones, oldest first.")

@@ -4,8 +4,11 @@ import re
 from datetime import timedelta
 
 from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
 from msgspec.structs import replace
 
+from gateway.feed.items import ApprovalDecided
+from gateway.feed.publishing import publish
 from gateway.identity.callers import Caller
 from gateway.journal.leases import database_now
 from gateway.mcp.approvals.details import Details, open_details, seal_details
@@ -17,6 +20,7 @@ from gateway.policy.guardrails import storage_scanner
 from tenants.models import Change, Member, Tenant, User
 from tenants.policies import approval
 from tenants.policies.kinds import read_spec
+from tenants.roles import Actor, Permission
 from tenants.snapshot import Principal, load_snapshot
 
 MAX_REASON = 500
@@ -25,6 +29,11 @@ MAX_REASON = 500
 class NotPending(Exception):
     def __init__(self) -> None:
         super().__init__("This request was already decided, or has ended. Nothing was changed.")
+
+
+class NotWithdrawable(Exception):
+    def __init__(self) -> None:
+        super().__init__("Only an approval that is still unused can be withdrawn. Nothing was changed.")
 
 
 def spec_of(row: Approval) -> approval.Approval:
@@ -54,11 +63,10 @@ def decide(user: User, tenant: Tenant, request_id: str, *, approve: bool, reason
     if objection := why_not(user.email, row, details, is_member=is_member):
         raise PermissionDenied(objection)
     reason, now = _fit_for_events(reason, tenant, row, details), database_now()
-    # The state is tested on the row itself, so that of two who decide at once one changes nothing.
-    is_first = (
-        Approval.unscoped.filter(id=row.id, state=Approval.State.PENDING)
-        .filter(id__in=pending(tenant, now).values("id"))
-        .update(
+    undecided = Approval.unscoped.filter(id=row.id, state=Approval.State.PENDING)
+    with transaction.atomic():
+        # The state is tested on the row itself, so that of two who decide at once one changes nothing.
+        if not undecided.filter(id__in=pending(tenant, now).values("id")).update(
             state=Approval.State.APPROVED if approve else Approval.State.DENIED,
             expires_at=now + timedelta(seconds=spec.approved_seconds if approve else spec.denied_seconds),
             decided_by=user,
@@ -66,12 +74,31 @@ def decide(user: User, tenant: Tenant, request_id: str, *, approve: bool, reason
             reason=reason,
             sealed=seal_details(row, replace(details, to_decide=None)),
             last_change=last_change,
-        )
-    )
-    if not is_first:
-        raise NotPending
+        ):
+            raise NotPending
+        publish([ApprovalDecided(tenant.pk, row.id)])
     row.refresh_from_db()
     return row
+
+
+def may_withdraw(actor: Actor, row: Approval) -> bool:
+    """It only takes a permission away, so those who could remove the policy's approvers may too."""
+    return actor.may(Permission.WRITE_CONFIG, row.tenant_id) or (
+        actor.tenant_id == row.tenant_id and spec_of(row).names(actor.name)
+    )
+
+
+def withdraw(actor: Actor, row: Approval) -> None:
+    """The same call then asks again. Raises PermissionDenied or NotWithdrawable."""
+    if not may_withdraw(actor, row):
+        raise PermissionDenied("Only the policy's approvers, owners and admins can withdraw an approval.")
+    now = database_now()
+    # Admission spends it under the same test, so the call either runs or is withdrawn, never both.
+    unused = Approval.unscoped.filter(id=row.id, state=Approval.State.APPROVED, expires_at__gt=now)
+    with transaction.atomic():
+        if not unused.update(state=Approval.State.WITHDRAWN, expires_at=now, withdrawn_by=actor.name):
+            raise NotWithdrawable
+        publish([ApprovalDecided(row.tenant_id, row.id)])
 
 
 def _fit_for_events(reason: str, tenant: Tenant, row: Approval, details: Details) -> str:

@@ -7,6 +7,8 @@ from django.db import transaction
 from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, TextField, Value, When
 from django.db.models.fields.json import KT
 
+from gateway.feed.items import ApprovalRequested
+from gateway.feed.publishing import publish
 from gateway.identity.callers import Caller
 from gateway.journal.ids import new_id
 from gateway.journal.leases import database_now
@@ -48,7 +50,7 @@ def with_status(rows: QuerySet[Approval], now: datetime) -> QuerySet[Approval]:
     )
     has_lost_its_approver = Q(decided_by__is_active=False) | Exists(membership) | Exists(approvers)
     status = Case(
-        When(state__in=[State.DENIED, State.USED], then=F("state")),
+        When(state__in=[State.DENIED, State.USED, State.WITHDRAWN], then=F("state")),
         When(expires_at__lte=now, then=Value(EXPIRED)),
         When(Q(policy__retired_at__isnull=False) | Q(agent__retired_at__isnull=False), then=Value(VOID)),
         When(state=State.PENDING, then=F("state")),
@@ -71,7 +73,8 @@ def find(caller: Caller, policies: Policies, request: str) -> dict[int, Approval
     rows = Approval.of(caller.snapshot.keys.tenant_id).filter(
         request=request, policy__in=[policy.id for policy in policies], expires_at__gt=now
     )
-    found = with_status(rows.defer("sealed").select_related("decided_by"), now).exclude(Q(status=VOID))
+    found = with_status(rows.defer("sealed").select_related("decided_by"), now)
+    found = found.exclude(Q(status__in=[VOID, State.WITHDRAWN]))
     return {
         row.policy_id: row for row in sorted(found, key=lambda row: (_PRECEDENCE.index(row.state), row.id))
     }
@@ -111,6 +114,7 @@ def ask(
             )
             row.sealed = seal_details(row, details)
             row.save(force_insert=True)
+        publish([ApprovalRequested(tenant_id, found[policy.id].id) for policy in wanting])
     return found
 
 

@@ -8,9 +8,12 @@ import msgspec
 from django.db import connection, transaction
 
 from gateway import metrics
+from gateway.feed.items import ToolChanged
+from gateway.feed.publishing import publish
 from gateway.journal.leases import database_now
 from gateway.mcp.catalogue.entries import TOOLS, Entries, canonical
 from gateway.mcp.tables import ToolList, ToolVersion
+from tenants.models import Backend
 from tenants.pins import AcceptedTool
 
 logger = logging.getLogger(__name__)
@@ -60,6 +63,7 @@ def record(tenant_id: int, backend_id: int, backend: str, tools: Entries, replac
         _insert(state, tools, added)
         if added and state.digest:
             _prune(backend_id, listed)
+            _announce(state, tools, added)
 
         is_news = state.digest not in ("", tools.digest) and (bool(added) or replaces_another)
         state.revision += is_news
@@ -104,6 +108,18 @@ def _insert(state: ToolList, tools: Entries, origins: Mapping[str, Origin]) -> N
         rows.append((name, entry.digest, text.decode(), len(text), origin.value))
     with connection.cursor() as cursor:
         cursor.executemany(_INSERT, [(state.tenant_id, state.backend_id, now, now, *row) for row in rows])
+
+
+def _announce(state: ToolList, tools: Entries, added: Mapping[str, Origin]) -> None:
+    """A new tool waits for review only where tools are pinned."""
+    is_pinned = Backend.unscoped.get(pk=state.backend_id).tool_settings().pin_tools
+    publish(
+        [
+            ToolChanged(state.tenant_id, state.backend_id, name, tools.by_key[name].digest)
+            for name, origin in added.items()
+            if is_pinned or origin == Origin.CHANGED
+        ]
+    )
 
 
 def _prune(backend_id: int, listed: Collection[str]) -> None:
