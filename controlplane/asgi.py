@@ -13,6 +13,7 @@ _pages: Any = get_asgi_application()
 
 from controlplane.serving.body_cap import capping_bodies  # noqa: E402 (these need Django set up)
 from controlplane.serving.lifespan import lifespan  # noqa: E402
+from controlplane.serving.turns import taking_turns  # noqa: E402
 from gateway.http.router import RememberingRouter  # noqa: E402
 from gateway.routing import http_routes, unknown_route  # noqa: E402
 
@@ -24,5 +25,5 @@ def _application(everything_else: Any) -> ProtocolTypeRouter:
 
 
 _trusted_proxies = os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1,::1")
-application = _application(ProxyHeadersMiddleware(capping_bodies(_pages), _trusted_proxies))
+application = _application(ProxyHeadersMiddleware(capping_bodies(taking_turns(_pages)), _trusted_proxies))
 gateway_application = _application(unknown_route)
