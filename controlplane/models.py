@@ -6,6 +6,7 @@ from django.db import models
 
 from controlplane import content_reads  # noqa: F401
 from controlplane.archives import tables as archive_tables  # noqa: F401
+from controlplane.usage import tables as usage_tables  # noqa: F401
 from controlplane.webhooks import tables as webhook_tables  # noqa: F401
 from tenants.models import User
 

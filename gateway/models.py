@@ -255,7 +255,11 @@ class Ledger(TenantScoped):
     alert_at = models.BinaryField(help_text="The percentages of the cap that raise an alert, a byte each.")
 
     class Meta:
-        indexes = [models.Index(fields=["tenant", "name"], name="ledger_by_tenant")]
+        indexes = [
+            models.Index(fields=["tenant", "name"], name="ledger_by_tenant"),
+            models.Index(fields=["tenant", "holder", "name"], name="ledger_by_holder"),
+            models.Index(fields=["policy", "period", "name"], name="ledger_by_period"),
+        ]
 
     def __str__(self) -> str:
         return self.name

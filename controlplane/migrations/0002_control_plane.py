@@ -14,6 +14,34 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="RollupProgress",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "revision",
+                    models.BigIntegerField(
+                        default=0, help_text="Raised by each write, so that only one run wins."
+                    ),
+                ),
+                (
+                    "backfill_before",
+                    models.DateTimeField(
+                        help_text="When the feed began. Empty once the earlier events are counted.", null=True
+                    ),
+                ),
+                ("backfill_session", models.TextField(default="00000000-0000-0000-0000-000000000000")),
+                ("backfill_seq", models.IntegerField(default=-1)),
+            ],
+            options={
+                "verbose_name_plural": "rollup progress",
+            },
+        ),
+        migrations.CreateModel(
             name="Archive",
             fields=[
                 ("id", gateway.models.IdField(primary_key=True, serialize=False)),
@@ -244,6 +272,98 @@ class Migration(migrations.Migration):
                 ("unscoped", django.db.models.manager.Manager()),
             ],
         ),
+        migrations.CreateModel(
+            name="RecentOutcomes",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("backend", models.TextField()),
+                (
+                    "marks",
+                    models.TextField(
+                        help_text="Oldest first: + for an answer, - for a fault of the backend."
+                    ),
+                ),
+                ("last_at", models.DateTimeField()),
+                ("problem", models.TextField(blank=True, help_text="The newest fault.")),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "recent outcomes",
+            },
+            managers=[
+                ("unscoped", django.db.models.manager.Manager()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Rollup",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "subject_key",
+                    models.TextField(
+                        blank=True, help_text="A member's own use. Empty for the whole tenant's."
+                    ),
+                ),
+                ("span", models.IntegerField(help_text="In seconds.")),
+                (
+                    "dimension",
+                    models.TextField(
+                        choices=[("agent", "Agent"), ("model", "Model"), ("tool", "Tool"), ("kind", "Kind")]
+                    ),
+                ),
+                ("start", models.BigIntegerField(help_text="In seconds since 1970.")),
+                (
+                    "name",
+                    models.TextField(
+                        blank=True, help_text="Empty for calls that named nothing, or one name too many."
+                    ),
+                ),
+                ("model_calls", models.BigIntegerField()),
+                ("tool_calls", models.BigIntegerField()),
+                ("refusals", models.BigIntegerField()),
+                ("errors", models.BigIntegerField()),
+                ("input_tokens", models.BigIntegerField()),
+                ("cached_input_tokens", models.BigIntegerField()),
+                ("cache_write_tokens", models.BigIntegerField()),
+                ("output_tokens", models.BigIntegerField()),
+                ("cost_usd_nanos", models.BigIntegerField()),
+                ("estimated", models.BigIntegerField(help_text="How many attempts' usage is an estimate.")),
+                ("unpriced", models.BigIntegerField(help_text="How many attempts had no known price.")),
+                ("latency", models.BinaryField(help_text="A histogram.")),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            managers=[
+                ("unscoped", django.db.models.manager.Manager()),
+            ],
+        ),
         migrations.AddIndex(
             model_name="archive",
             index=models.Index(
@@ -292,6 +412,22 @@ class Migration(migrations.Migration):
                 condition=models.Q(("due_at__isnull", False)),
                 fields=["webhook", "event", "due_at"],
                 name="delivery_due",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="recentoutcomes",
+            constraint=models.UniqueConstraint(fields=("tenant", "backend"), name="recent_outcomes_once"),
+        ),
+        migrations.AddIndex(
+            model_name="rollup",
+            index=models.Index(
+                condition=models.Q(("span__lt", 86400)), fields=["span", "start"], name="rollup_by_age"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="rollup",
+            constraint=models.UniqueConstraint(
+                fields=("tenant", "subject_key", "span", "dimension", "start", "name"), name="rollup_once"
             ),
         ),
     ]

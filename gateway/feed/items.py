@@ -72,6 +72,7 @@ class AttemptFinished(_Item):
     estimated: bool
     unpriced: bool
     at: int
+    error_code: str = ""
 
 
 class SessionQuarantined(_Item):

@@ -85,6 +85,7 @@ def attempt_finished(
         usage.estimated,
         usage.unpriced,
         at,
+        event.error.code if event.error else "",
     )
 
 

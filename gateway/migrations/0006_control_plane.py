@@ -92,6 +92,14 @@ class Migration(migrations.Migration):
             index=models.Index(fields=["agent", "id"], name="approval_by_agent"),
         ),
         migrations.AddIndex(
+            model_name="ledger",
+            index=models.Index(fields=["tenant", "holder", "name"], name="ledger_by_holder"),
+        ),
+        migrations.AddIndex(
+            model_name="ledger",
+            index=models.Index(fields=["policy", "period", "name"], name="ledger_by_period"),
+        ),
+        migrations.AddIndex(
             model_name="receipt",
             index=models.Index(
                 condition=models.Q(("complete", False)),
