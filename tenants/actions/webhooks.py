@@ -23,7 +23,7 @@ def save_webhook(
     *,
     name: str,
     url: str | None = None,
-    format: str = Webhook.Format.JSON,
+    format: str = Webhook.Format.JSON,  # noqa: A002 (as REST and the config file name it)
     events: Sequence[str] = tuple(Topic.values),
     enabled: bool = True,
     secret: str | None = None,
