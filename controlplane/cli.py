@@ -8,7 +8,7 @@ usage: countersign COMMAND [options]
 
   serve          run the gateway and the dashboard (--demo adds a sample tenant)
   init           set up a provider, a tenant, its owner and an agent
-  apply          make a tenant match a config file
+  apply          make a tenant match a config file, here or on a server
   export         print a tenant's config file
   key            create, list or revoke agent keys and REST keys
   sign-in-link   print a one-time link to the dashboard
@@ -33,22 +33,22 @@ def main() -> None:
         from controlplane.verify_command import run
 
         sys.exit(run(arguments[1:]))
+    elif arguments[0] in ("apply", "export"):
+        # These load the settings themselves, unless they are to call a server.
+        from django.core.management import load_command_class
+
+        os.environ.pop("DJANGO_SETTINGS_MODULE", None)
+        load_command_class("controlplane", arguments[0]).run_from_argv(["countersign", *arguments])
     else:
         _run_django_command(arguments)
 
 
 def _run_django_command(arguments: list[str]) -> None:
-    import django
-    from django.core.exceptions import ImproperlyConfigured
     from django.core.management import execute_from_command_line, get_commands
 
-    # The database holds prompts, so nothing that a command creates is for other users to read.
-    os.umask(0o077)
-    os.environ["DJANGO_SETTINGS_MODULE"] = "controlplane.settings"
-    try:
-        django.setup()
-    except ImproperlyConfigured as error:
-        sys.exit(f"error: {error}")
+    from controlplane.management.base import load_settings
+
+    load_settings()
     command = arguments[0].replace("-", "_")
     if command not in (*get_commands(), "help"):
         from tenants.actions.editing import suggestion

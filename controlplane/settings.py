@@ -156,6 +156,7 @@ TEMPLATES = [
             "libraries": {
                 "suspensions": "controlplane.dashboard.suspension_tags",
                 "formats": "controlplane.dashboard.formats",
+                "reference": "controlplane.api.reference.markup",
             },
         },
     }
@@ -234,9 +235,8 @@ SPECTACULAR_SETTINGS = {
     "VERSION": "1",
     "SCHEMA_PATH_PREFIX": r"/api/v1/tenants/\{tenant\}",
     "DEFAULT_QUERY_MANAGER": "_default_manager",
-    "SERVE_AUTHENTICATION": [],
-    "SERVE_INCLUDE_SCHEMA": False,
     "COMPONENT_SPLIT_REQUEST": True,
+    "ENUM_GENERATE_CHOICE_DESCRIPTION": False,
     "ENUM_NAME_OVERRIDES": {
         "Role": "tenants.roles.Role",
         "ToolVersionStatus": "controlplane.tool_versions.Status",

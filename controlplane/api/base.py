@@ -24,36 +24,68 @@ from tenants.models import Configured, RestKey, Retirable, Tenant
 from tenants.roles import Actor, Permission
 from tenants.scoping import TenantScoped
 
+# In a path, this stands for the tenant of the key that is sent.
+OWN_TENANT = "-"
 
-class TenantViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, GenericViewSet[Any]):
-    model: ClassVar[type[TenantScoped]]
+
+class TenantEndpoint(GenericViewSet[Any]):
+    """What is one to a tenant, and so has no list."""
+
     # Every request needs this. Writes also need what their action asks for.
     permission: ClassVar[Permission]
+
+    http_method_names = ["get", "head", "post", "patch", "delete"]
+
+    tenant: Tenant
+    actor: Actor
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)
+        key = request.auth
+        if not isinstance(key, RestKey) or kwargs["tenant"] not in (key.tenant.slug, OWN_TENANT):
+            raise Http404
+        self.tenant, self.actor = key.tenant, key.as_actor()
+        self.actor.require(self.permission, self.tenant.pk)
+        self._refuse_unknown_parameters()
+
+    def body(self) -> dict[str, Any]:
+        """The request's JSON. Read before taking the lock, and only for those who may write."""
+        self.actor.require(Permission.WRITE_CONFIG, self.tenant.pk)
+        if self.request.stream is None:
+            raise ApiError(400, "invalid_json", "Send a JSON object as the body.")
+        return dict(self.request.data)
+
+    def validated(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        serializer = self.get_serializer(data=data)
+        serializer.is_valid(raise_exception=True)
+        return dict(serializer.validated_data)
+
+    def query_parameters(self) -> tuple[str, ...]:
+        return ()
+
+    def _refuse_unknown_parameters(self) -> None:
+        """A mistyped filter must not answer with everything."""
+        known = self.query_parameters()
+        for name in self.request.query_params:
+            if name not in known:
+                hint = suggestion(name[:100], known) if known else "This request takes none."
+                raise ValidationError({name[:100]: f"There is no such parameter. {hint}"})
+
+
+class TenantViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, TenantEndpoint):
+    model: ClassVar[type[TenantScoped]]
     # What the serializer reads beyond the row itself.
     prefetch: ClassVar[tuple[str, ...]] = ()
     filterset_class: ClassVar[Any] = None
 
     pagination_class = Cursor
     filter_backends = [DjangoFilterBackend]
-    http_method_names = ["get", "head", "post", "patch", "delete"]
     lookup_url_kwarg = "id"
-
-    tenant: Tenant
-    actor: Actor
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.filterset_class is None and "model" in vars(cls):
             cls.filterset_class = FILTERS.get(cls.model)
-
-    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
-        super().initial(request, *args, **kwargs)
-        key = request.auth
-        if not isinstance(key, RestKey) or key.tenant.slug != kwargs["tenant"]:
-            raise Http404
-        self.tenant, self.actor = key.tenant, key.as_actor()
-        self.actor.require(self.permission, self.tenant.pk)
-        self._refuse_unknown_parameters()
 
     def get_queryset(self) -> QuerySet[Any]:
         if getattr(self, "swagger_fake_view", False):
@@ -76,14 +108,6 @@ class TenantViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, GenericVie
         if self.action != "list":
             return ()
         return (*Cursor.parameters, *(self.filterset_class.base_filters if self.filterset_class else ()))
-
-    def _refuse_unknown_parameters(self) -> None:
-        """A mistyped filter must not answer with everything."""
-        known = self.query_parameters()
-        for name in self.request.query_params:
-            if name not in known:
-                hint = suggestion(name[:100], known) if known else "This request takes none."
-                raise ValidationError({name[:100]: f"There is no such parameter. {hint}"})
 
 
 class ConfigViewSet(TenantViewSet):
@@ -123,21 +147,6 @@ class ConfigViewSet(TenantViewSet):
                 shown = self.serializer_class(target, context=self.get_serializer_context()).data
                 response["ETag"] = etag_of(target, shown)
             return response
-
-    def body(self) -> dict[str, Any]:
-        """The request's JSON. Read before taking the lock, and only for those who may write."""
-        self.actor.require(Permission.WRITE_CONFIG, self.tenant.pk)
-        if "CONTENT_LENGTH" not in self.request.META:
-            # DRF would take a chunked body for an empty one.
-            self.request.META["CONTENT_LENGTH"] = str(len(self.request.body))
-        if self.request.stream is None:
-            raise ApiError(400, "invalid_json", "Send a JSON object as the body.")
-        return dict(self.request.data)
-
-    def validated(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        serializer = self.get_serializer(data=data)
-        serializer.is_valid(raise_exception=True)
-        return dict(serializer.validated_data)
 
     def create(self, request: Request, **path: str) -> Response:
         values = self.validated(self.body())

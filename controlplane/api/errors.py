@@ -11,6 +11,7 @@ from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions as drf
 from rest_framework.settings import api_settings
 
+from controlplane.config_files.report import Mistaken
 from controlplane.dashboard.downloads import NoReceiptYet
 from gateway.journal.errors import Busy, Quarantined, Unavailable
 from tenants.actions.editing import ALREADY_EXISTS
@@ -29,28 +30,30 @@ class ApiError(Exception):
         super().__init__(message)
         self.status = status
         self.body = {"error": {"code": code, "message": message, "fields": fields or {}}}
+        self.headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status, {})
 
     def response(self) -> JsonResponse:
-        headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(self.status)
-        return JsonResponse(self.body, status=self.status, headers=headers)
+        return JsonResponse(self.body, status=self.status, headers=self.headers)
 
 
 def handle_exception(exception: Exception, context: dict[str, Any]) -> JsonResponse | None:
-    error = _translate(exception)
+    error = translate(exception)
     return error.response() if error else None
 
 
 @csrf_exempt
 def unknown_path(request: HttpRequest) -> JsonResponse:
     """Answered here so that Django never redirects to add a slash, which would turn a POST into a GET."""
-    hint = "/api/v1/schema/ lists them." if request.path.endswith("/") else "Every path ends with a slash."
+    hint = "/api/v1/docs/ lists them." if request.path.endswith("/") else "Every path ends with a slash."
     return ApiError(404, "not_found", f"There is no such path. {hint}").response()
 
 
-def _translate(exception: Exception) -> ApiError | None:
+def translate(exception: Exception) -> ApiError | None:
     match exception:
         case ApiError():
             return exception
+        case Mistaken():
+            return ApiError(400, "invalid_config", str(exception), {"file": exception.mistakes})
         case Http404():
             return ApiError(404, "not_found", "There is no such object.")
         case django.PermissionDenied():

@@ -1,6 +1,4 @@
 from django.urls import include, path, re_path
-from drf_spectacular.renderers import OpenApiJsonRenderer, OpenApiJsonRenderer2, OpenApiYamlRenderer
-from drf_spectacular.views import SpectacularAPIView
 from rest_framework.routers import SimpleRouter
 
 from controlplane.api import (
@@ -16,6 +14,9 @@ from controlplane.api import (
     policies,
     tools,
 )
+from controlplane.api.config_file import ConfigFile
+from controlplane.api.document import SchemaView
+from controlplane.api.reference.page import reference
 
 router = SimpleRouter(use_regex_path=False)
 for prefix, viewset in {
@@ -40,12 +41,15 @@ for prefix, viewset in {
 }.items():
     router.register(prefix, viewset, basename=f"api-{prefix}")
 
-schema = SpectacularAPIView.as_view(
-    renderer_classes=[OpenApiJsonRenderer2, OpenApiJsonRenderer, OpenApiYamlRenderer]
-)
-
 urlpatterns = [
-    path("v1/schema/", schema),
+    path("v1/schema/", SchemaView.as_view(), name="api-schema"),
+    path("v1/docs/", reference, name="api-docs"),
+    path("v1/tenants/<str:tenant>/config/", ConfigFile.as_view({"get": "export"}), name="api-config"),
+    path(
+        "v1/tenants/<str:tenant>/config/apply/",
+        ConfigFile.as_view({"post": "apply"}),
+        name="api-config-apply",
+    ),
     path("v1/tenants/<str:tenant>/", include(router.urls)),
     re_path("", errors.unknown_path),
 ]

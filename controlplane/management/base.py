@@ -3,15 +3,18 @@
 import os
 import signal
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from django.core.exceptions import ValidationError
+import django
+from django.apps import apps
+from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.core.management.base import BaseCommand, CommandError, DjangoHelpFormatter
 from django.db import Error as DatabaseError
 
-from tenants.actions.editing import suggestion
-from tenants.models import Tenant
 from tenants.vault import WrongMasterKey
+
+if TYPE_CHECKING:
+    from tenants.models import Tenant
 
 
 class CountersignCommand(BaseCommand):
@@ -70,7 +73,24 @@ class CountersignCommand(BaseCommand):
         )
 
 
-def find_tenant(slug: str) -> Tenant:
+def load_settings() -> None:
+    """This creates the data folder and the master key, if they are missing."""
+    if apps.ready:
+        return
+    # The database holds prompts, so nothing that a command creates is for other users to read.
+    os.umask(0o077)
+    os.environ["DJANGO_SETTINGS_MODULE"] = "controlplane.settings"
+    try:
+        django.setup()
+    except ImproperlyConfigured as error:
+        sys.exit(f"error: {error}")
+
+
+def find_tenant(slug: str) -> "Tenant":
+    # Models need settings, which a command that calls a server does without.
+    from tenants.actions.editing import suggestion
+    from tenants.models import Tenant
+
     if tenant := Tenant.objects.filter(slug=slug).first():
         return tenant
     hint = suggestion(slug, Tenant.objects.values_list("slug", flat=True))

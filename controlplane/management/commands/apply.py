@@ -1,26 +1,18 @@
 import os
 import sys
-from collections import Counter
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from controlplane.bootstrap import prepare_database
-from controlplane.management.base import CountersignCommand
-from controlplane.policy_warnings import some_of, warn_of_idle_rules
-from controlplane.private_addresses import is_plainly_refused
-from tenants.config_file.applying import Outcome, apply_config
-from tenants.config_file.difference import describe_change
-from tenants.config_file.findings import MAX_MISTAKES, InvalidConfig
-from tenants.config_file.reading import Config, read_config
+from controlplane.config_files.report import Applied, Mistaken
+from controlplane.management.remote_capable import RemoteCapableCommand
+from tenants.config_file.findings import printable
 from tenants.config_file.yaml_tree import MAX_BYTES
-from tenants.models import AddressAllowance, Tenant
-from tenants.roles import COMMAND_LINE
-from tenants.validators import host_and_port
 
 
-class Command(CountersignCommand):
+class Command(RemoteCapableCommand):
     help = "Make a tenant match a config file, all at once or not at all, and print the difference."
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -31,41 +23,36 @@ class Command(CountersignCommand):
             action="store_true",
             help="also remove the backends, models, policies and agents (with their keys) that it lacks",
         )
+        super().add_arguments(parser)
 
     def handle(self, *args: Any, file: str, dry_run: bool, prune: bool, **options: Any) -> None:
         file_name = "<stdin>" if file == "-" else file
+        server = self.find_server(options)
+        apply = server.apply if server else _apply_here
         try:
-            config = read_config(_read(file))
-            prepare_database()
-            outcome = apply_config(COMMAND_LINE, config, os.environ, prune=prune, dry_run=dry_run)
-        except InvalidConfig as error:
+            applied = apply(_read(file), os.environ, prune=prune, dry_run=dry_run)
+        except Mistaken as error:
             for mistake in error.mistakes:
-                self.stderr.write(mistake.render(file_name))
-            raise CommandError(f"{_count_mistakes(len(error.mistakes))}. Nothing was changed.") from None
-        _warn_of_private_addresses(config)
-        if outcome.result:
-            warn_of_idle_rules(config, outcome.result)
-        for warning in sorted(config.findings.warnings):
-            self.warn(warning.render(file_name))
-        self._print_difference(config, outcome, dry_run)
-        if outcome.unlisted:
-            names = some_of(outcome.unlisted)
-            self.stderr.write(f"Kept, though not in the file: {names}. --prune removes them.")
+                self.stderr.write(printable(f"{file_name}:{mistake}"))
+            raise CommandError(str(error)) from None
+        for warning in applied.warnings:
+            self.warn(printable(f"{file_name}:{warning}"))
+        self.stdout.write("\n".join(map(printable, [*applied.difference, applied.summary])))
+        for note in applied.notes:
+            self.stderr.write(printable(note))
 
-    def _print_difference(self, config: Config, outcome: Outcome, dry_run: bool) -> None:
-        verbs = Counter(change.verb for change in outcome.changes)
-        if outcome.tenant_is_new:
-            verbs["added"] += 1
-            self.stdout.write(f"+ tenant {config.tenant}")
-        for change in outcome.changes:
-            self.stdout.write("\n".join(describe_change(change)))
-        totals = ", ".join(f"{count} {verb}" for verb, count in sorted(verbs.items()))
-        if not verbs:
-            self.stdout.write(f"No changes. Tenant {config.tenant} is at version {outcome.version}.")
-        elif dry_run:
-            self.stdout.write(f"Dry run, so nothing was saved. It would be: {totals}.")
-        else:
-            self.stdout.write(f"{totals}. Tenant {config.tenant} is at version {outcome.version}.")
+
+def _apply_here(source: bytes, environment: Mapping[str, str], *, prune: bool, dry_run: bool) -> Applied:
+    from controlplane.bootstrap import prepare_database
+    from controlplane.config_files.local import apply_file
+    from tenants.roles import COMMAND_LINE
+
+    @contextmanager
+    def prepared(config: object) -> Iterator[None]:
+        prepare_database()
+        yield
+
+    return apply_file(COMMAND_LINE, source, environment, prune=prune, dry_run=dry_run, within=prepared)
 
 
 def _read(file: str) -> bytes:
@@ -75,20 +62,3 @@ def _read(file: str) -> bytes:
             return stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise CommandError(f"Cannot read {file}: {error.strerror}.") from None
-
-
-def _warn_of_private_addresses(config: Config) -> None:
-    tenant = Tenant.objects.filter(slug=config.tenant).first()
-    allowed = set(AddressAllowance.of(tenant).values_list("host", "port")) if tenant else set()
-    for backend in config.backends.entries:
-        if is_plainly_refused(backend.url) and host_and_port(backend.url) not in allowed:
-            backend.source["url"].warn(
-                "Calls to this private address will be refused. Add it to COUNTERSIGN_PRIVATE_NETWORKS "
-                "where the server runs, or add an address allowance in the admin."
-            )
-
-
-def _count_mistakes(count: int) -> str:
-    if count >= MAX_MISTAKES:
-        return f"Stopped after {count} mistakes"
-    return "Found 1 mistake" if count == 1 else f"Found {count} mistakes"

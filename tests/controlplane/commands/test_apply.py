@@ -102,4 +102,5 @@ def test_as_a_real_process(install):
 
 def test_help_shows_only_the_commands_own_options(install):
     shown = install.run("apply", "--help").stdout
-    assert {word.strip("[],") for word in shown.split() if "--" in word} == {"--help", "--dry-run", "--prune"}
+    options = {word.strip("[],") for word in shown.split() if "--" in word}
+    assert options == {"--help", "--dry-run", "--prune", "--server", "--rest-key-file"}
