@@ -11,6 +11,7 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 
 from controlplane import environment
+from controlplane.accounts.sso_settings import identity_providers
 
 # Lets generic base classes such as ModelAdmin[Agent] be subscripted at run time.
 django_stubs_ext.monkeypatch()
@@ -122,6 +123,9 @@ INSTALLED_APPS = [
     "django_htmx",
     "allauth",
     "allauth.account",
+    "allauth.mfa",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
     "tenants",
     "gateway",
 ]
@@ -187,6 +191,15 @@ ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
 ACCOUNT_USER_MODEL_USERNAME_FIELD = None
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SESSION_REMEMBER = True
+ACCOUNT_RATE_LIMITS = {"reset_password": "10/m/ip,5/h/key", "mail_invitation": "100/h/key"}
+MFA_ADAPTER = "controlplane.accounts.adapter.SecondFactorAdapter"
+MFA_SUPPORTED_TYPES = ["totp", "webauthn", "recovery_codes"]
+MFA_PASSKEY_LOGIN_ENABLED = True
+MFA_RECOVERY_CODES_SHOW_ONCE = True
+MFA_TOTP_ISSUER = "Countersign"
+MFA_TOTP_TOLERANCE = 1
+SOCIALACCOUNT_ADAPTER = "controlplane.accounts.sso.SingleSignOnAdapter"
+SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": identity_providers(env.ENVIRON)}}
 # The sign-in throttle counts in the cache, so every process must see the same one. A full cache drops
 # live counts, hence the room.
 CACHES = {
@@ -196,6 +209,21 @@ CACHES = {
         "OPTIONS": {"MAX_ENTRIES": 50_000},
     }
 }
+
+EMAIL_URL: str = env.str("EMAIL_URL", "")
+if EMAIL_URL:
+    if urlsplit(EMAIL_URL).scheme not in ("smtp", "smtp+tls", "smtp+ssl"):
+        raise ImproperlyConfigured("EMAIL_URL must start with smtp+tls://, smtp+ssl:// or smtp://.")
+    if not COUNTERSIGN_PUBLIC_URL:
+        raise ImproperlyConfigured("EMAIL_URL needs COUNTERSIGN_PUBLIC_URL, for the links in its mails.")
+    try:
+        vars().update(env.email_url("EMAIL_URL"))
+    except ValueError:
+        raise ImproperlyConfigured("EMAIL_URL is malformed. Percent-encode its user and password.") from None
+    if urlsplit(EMAIL_URL).port is None:
+        EMAIL_PORT = {"smtp": 25, "smtp+tls": 587, "smtp+ssl": 465}[urlsplit(EMAIL_URL).scheme]
+    DEFAULT_FROM_EMAIL = env.str("EMAIL_FROM", f"Countersign <countersign@{_public.hostname}>")
+    EMAIL_TIMEOUT = 10
 
 UNFOLD = {
     "SITE_TITLE": "Countersign admin",

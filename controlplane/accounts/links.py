@@ -14,11 +14,11 @@ LIFETIME = timedelta(hours=24)
 PATH = "accounts/link/"
 
 
-def create_sign_in_link(user: User, base_url: str) -> str:
+def create_sign_in_link(user: User, base_url: str, lifetime: timedelta = LIFETIME) -> str:
     now = timezone.now()
     SignInLink.objects.filter(expires_at__lte=now).delete()
     token = secrets.token_hex(24)
-    SignInLink.objects.create(token_hash=key_hash(token.encode()), user=user, expires_at=now + LIFETIME)
+    SignInLink.objects.create(token_hash=key_hash(token.encode()), user=user, expires_at=now + lifetime)
     # In the query, because Django's logs name a request's path.
     return f"{base_url.rstrip('/')}/{PATH}?token={token}"
 

@@ -3,9 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+from django_filters import CharFilter, FilterSet
+from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from controlplane.accounts.inviting import send_invitation
+from controlplane.api.etags import etag_of
+from tenants.actions.invitations import withdraw_invitation
+from tenants.invitations import Invitation
 
-from controlplane.api.base import NamedViewSet
+from controlplane.api.base import ConfigViewSet, NamedViewSet
 from controlplane.api.fields import Flag, OneOf, StrictSerializer, Text
 from tenants.actions.editing import Edit
 from tenants.actions.members import remove_member, save_member
@@ -58,3 +66,43 @@ class Members(NamedViewSet):
 
     def remove(self, edit: Edit, target: Member) -> None:
         remove_member(edit, target)
+
+
+class InvitationSerializer(StrictSerializer):
+    id = serializers.IntegerField(read_only=True)
+    email = Text()
+    role = OneOf(Role.choices)
+    read_content = ReadContent()
+    mailed = serializers.BooleanField(read_only=True)
+    invited_by = serializers.CharField(read_only=True)
+    created_at = serializers.DateTimeField(read_only=True)
+    expires_at = serializers.DateTimeField(read_only=True)
+
+
+class NewInvitationSerializer(InvitationSerializer):
+    link = serializers.CharField(
+        read_only=True, allow_null=True, help_text="Null if it was mailed. No other response holds it."
+    )
+
+
+class InvitationFilter(FilterSet):  # type: ignore[misc]
+    email = CharFilter(lookup_expr="iexact")
+
+
+@extend_schema_view(create=extend_schema(responses={201: NewInvitationSerializer}))
+class Invitations(ConfigViewSet):
+    """Offers of membership. A new one replaces any for the same address. Deleting one withdraws it."""
+
+    model = Invitation
+    serializer_class = InvitationSerializer
+    filterset_class = InvitationFilter
+    lookup_value_converter = "int"
+
+    def create(self, request: Request, **path: str) -> Response:
+        # Not through `write`: no lock may be held while the mail server is asked.
+        invitation, link = send_invitation(request, self.actor, self.tenant, **self.validated(self.body()))
+        shown = self.get_serializer(invitation).data
+        return Response({**shown, "link": link}, status=201, headers={"ETag": etag_of(invitation, shown)})
+
+    def remove(self, edit: Edit, target: Invitation) -> None:
+        withdraw_invitation(edit, target)

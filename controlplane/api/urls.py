@@ -24,6 +24,7 @@ for prefix, viewset in {
     "models": config.Routes,
     "agents": config.Agents,
     "members": members.Members,
+    "invitations": members.Invitations,
     "agent-keys": keys.AgentKeys,
     "rest-keys": keys.RestKeys,
     "signing-keys": keys.SigningKeys,

@@ -1,6 +1,7 @@
 from django.urls import URLPattern, URLResolver, include, path
 from django.views.generic import RedirectView
 
+from controlplane.accounts import members
 from controlplane.dashboard import approvals, consent, start, tenant_settings, tools, views
 
 session_pages = [
@@ -18,6 +19,7 @@ tenant_pages: list[URLPattern | URLResolver] = [
     path("approvals/", approvals.ApprovalList.as_view(), name="approvals"),
     path("approvals/<uuid:id>/", approvals.DecideApproval.as_view(), name="decide_approval"),
     path("backends/<str:backend>/consent/", include(consent.pages)),
+    path("members/", include(members.pages)),
     path("tools/", tools.ToolsPage.as_view(), name="tools"),
     path("tools/<str:backend>/", tools.ToolsPage.as_view(), name="backend_tools"),
     path("tools/<str:backend>/accept/", tools.AcceptTools.as_view(), name="accept_tools"),

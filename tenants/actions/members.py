@@ -57,8 +57,10 @@ def check_grant(edit: Edit, wanted: Set[Permission], held: Set[Permission] = fro
 
 def leave_tenant(actor: Actor, tenant: Tenant) -> None:
     with editing(actor, tenant, Permission.SEE_OWN_USE) as edit:
-        if member := Member.of(tenant).filter(user__pk=actor.user_id).first():
-            remove_member(edit, member)
+        member = Member.of(tenant).filter(user__pk=actor.user_id).first()
+        if member is None:
+            raise ValidationError("You are not a member of this tenant, so you cannot leave it.")
+        remove_member(edit, member)
 
 
 def remove_member(edit: Edit, member: Member) -> None:

@@ -2,10 +2,12 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import urlsplit
 
+from allauth.mfa.utils import is_mfa_enabled
 from django.core.exceptions import ValidationError
 from django.core.management import CommandError, CommandParser
 
 from controlplane.accounts import links
+from controlplane.accounts.ownership import reset_account
 from controlplane.bootstrap import prepare_database
 from controlplane.dashboard.addresses import public_origin
 from controlplane.management.base import CountersignCommand
@@ -24,8 +26,13 @@ class Command(CountersignCommand):
             default=public_origin(),
             help="the server's address, as their browser reaches it (default: %(default)s)",
         )
+        parser.add_argument(
+            "--reset",
+            action="store_true",
+            help="first remove their password, second factors and passkeys, and sign them out everywhere",
+        )
 
-    def handle(self, *, email: str, url: str, **options: Any) -> None:
+    def handle(self, *, email: str, url: str, reset: bool, **options: Any) -> None:
         if not _is_origin(url):
             raise CommandError(
                 "--url must be a scheme and a host, such as https://gw.example.com.", returncode=2
@@ -37,6 +44,13 @@ class Command(CountersignCommand):
             raise CommandError(f'Nobody has the address "{email}". {hint}')
         if not user.is_active:
             raise CommandError(f"The account of {user} is deactivated. An operator can activate it again.")
+        if reset:
+            reset_account(user)
+            self.stderr.write(f"{user} now has no password or second factor, and is signed out everywhere.")
+        elif is_mfa_enabled(user):
+            self.stderr.write("They will be asked for their second factor. If it is lost, add --reset.")
+            if not user.is_confirmed:
+                self.warn("The account was made from a copied invitation link. Only --reset confirms it.")
         self.stdout.write(links.create_sign_in_link(user, url))
         self.stderr.write(f"It works once, within {links.LIFETIME // timedelta(hours=1)} hours.")
 

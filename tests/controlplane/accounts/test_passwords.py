@@ -2,7 +2,6 @@ import pytest
 from django.test import Client
 
 from controlplane.accounts.links import create_sign_in_link
-from controlplane.accounts.views import LINK_USED_AT
 from controlplane.models import CacheEntry
 from tenants.models import User
 
@@ -91,15 +90,13 @@ def test_a_change_needs_the_old_password_and_signs_other_browsers_out(client, us
     assert not is_signed_in(other)
 
 
-def test_only_a_fresh_link_replaces_a_forgotten_password(client, user):
+def test_only_a_fresh_link_replaces_a_forgotten_password(client, user, monkeypatch):
     client.post(create_sign_in_link(user, "http://testserver"))
     assert client.post("/accounts/password/change/", NEW).status_code == 302
     user.refresh_from_db()
     assert user.check_password(NEW["password1"])
 
-    session = client.session
-    session[LINK_USED_AT] -= 3600
-    session.save()
+    monkeypatch.setattr("controlplane.accounts.adapter.RECENT_SECONDS", 0)
     assert "oldpassword" in client.post("/accounts/password/change/", NEW).context["form"].errors
 
 
