@@ -8,15 +8,15 @@ from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from controlplane.accounts.inviting import send_invitation
-from controlplane.api.etags import etag_of
-from tenants.actions.invitations import withdraw_invitation
-from tenants.invitations import Invitation
 
+from controlplane.accounts.inviting import send_invitation
 from controlplane.api.base import ConfigViewSet, NamedViewSet
+from controlplane.api.etags import etag_of
 from controlplane.api.fields import Flag, OneOf, StrictSerializer, Text
 from tenants.actions.editing import Edit
+from tenants.actions.invitations import withdraw_invitation
 from tenants.actions.members import remove_member, save_member
+from tenants.invitations import Invitation
 from tenants.models import Member
 from tenants.roles import Role
 

@@ -33,7 +33,9 @@ def link_in(text):
 
 
 def invite(client, email, role="member", tenant="acme", **more):
-    return link_in(client.post(f"/tenants/{tenant}/members/invite/", {"email": email, "role": role, **more}).text)
+    return link_in(
+        client.post(f"/tenants/{tenant}/members/invite/", {"email": email, "role": role, **more}).text
+    )
 
 
 def join(link):

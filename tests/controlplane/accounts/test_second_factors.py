@@ -7,7 +7,15 @@ from controlplane.accounts import mail
 from controlplane.accounts.adapter import AccountAdapter
 from controlplane.accounts.links import create_sign_in_link
 from controlplane.accounts.ownership import reset_account
-from tests.controlplane.accounts.people import CHOSEN, account, add_authenticator, code_for, link_in, sign_in, who
+from tests.controlplane.accounts.people import (
+    CHOSEN,
+    account,
+    add_authenticator,
+    code_for,
+    link_in,
+    sign_in,
+    who,
+)
 
 OWNER = "owner@example.com"
 SECOND_STEP = "/accounts/login/second-factor/"

@@ -13,7 +13,7 @@ OWNER = "owner@example.com"
 
 @pytest.fixture
 def provider(settings):
-    with identity_provider() as server, httpx.Client(verify=False, trust_env=False) as server.browser:  # noqa: S501
+    with identity_provider() as server, httpx.Client(verify=False, trust_env=False) as server.browser:
         apps = identity_providers(server.variables(DOMAINS="example.com"))
         settings.SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": apps}}
         yield server
@@ -56,7 +56,9 @@ def test_only_a_verified_address_of_a_known_person_gets_in(provider, owner, sett
     assert Client().get(callback_for(Client(), provider, OWNER)).status_code == 403
 
     settings.COUNTERSIGN_PUBLIC_URL = "https://gw.example.com"
-    assert callback_for(Client(), provider, OWNER).startswith("https://gw.example.com/accounts/sso/sso/callback/")
+    assert callback_for(Client(), provider, OWNER).startswith(
+        "https://gw.example.com/accounts/sso/sso/callback/"
+    )
     settings.SOCIALACCOUNT_PROVIDERS["openid_connect"]["APPS"][0]["settings"]["server_url"] += "/wrong"
     assert Client().post("/accounts/sso/sso/").status_code == 502
 
