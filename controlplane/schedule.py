@@ -7,6 +7,10 @@ LANES: dict[str, dict[str, float]] = {
     "journal": schedule.SCHEDULE,
     "webhooks": {"controlplane.webhooks.tasks.deliver_webhooks": 1.0},
     "webhook-log": {"controlplane.webhooks.tasks.prune_deliveries": 600.0},
+    "deletion": {
+        "controlplane.deletion.tasks.erase_deleted_tenants": 5.0,
+        "controlplane.deletion.tasks.erase_late_rows": 600.0,
+    },
 }
 SCHEDULE = {task: seconds for lane in LANES.values() for task, seconds in lane.items()}
 TASK_MODULES = sorted({task.rpartition(".")[0] for task in SCHEDULE})

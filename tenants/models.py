@@ -18,7 +18,6 @@ from tenants.keys import key_hash
 from tenants.policies.kinds import KINDS
 from tenants.roles import REST_KEY_ROLES, Actor, Role
 from tenants.scoping import TenantScoped
-from tenants.suspensions import Suspension  # noqa: F401 (Django finds models through this module)
 from tenants.tool_settings import ToolSettings
 
 
@@ -723,4 +722,5 @@ class Change(TenantScoped):
         return "added" if self.before is None else "removed" if self.after is None else "changed"
 
 
-from tenants import invitations, webhooks  # noqa: E402, F401 (Django finds their models through this module)
+# Django finds their models through this module.
+from tenants import invitations, suspensions, webhooks  # noqa: E402, F401

@@ -6,16 +6,16 @@ from django.db import models
 from django.utils import timezone
 
 from tenants import validators
-from tenants.scoping import TenantScoped
+from tenants.models import Configured, Tenant
 
 # In place of an agent's name.
 WHOLE_TENANT = ""
 
 
-class Suspension(TenantScoped):
+class Suspension(Configured):
     """Goes by the agent's name, so that removing an agent and adding it again lifts nothing."""
 
-    tenant = models.ForeignKey("tenants.Tenant", models.PROTECT, related_name="+", db_index=False)
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_index=False)
     agent = models.CharField(
         max_length=64, blank=True, help_text="An agent's name. Empty for the whole tenant."
     )
@@ -27,7 +27,6 @@ class Suspension(TenantScoped):
     )
     by = models.CharField(max_length=300)
     by_operator = models.BooleanField(help_text="Then only an operator can lift it.")
-    created_at = models.DateTimeField(default=timezone.now, editable=False)
 
     noun = "suspension"
 

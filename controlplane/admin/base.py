@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from django import forms
-from django.contrib import messages
+from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import models, transaction
@@ -34,6 +34,7 @@ class BaseAdmin(ModelAdmin):  # type: ignore[misc]
 
     delete_confirmation_template = delete_selected_confirmation_template = "admin/confirm_removal.html"
     change_form_before_template = "admin/seen.html"
+    show_facets = admin.ShowFacets.NEVER
 
     def write(self, request: HttpRequest, form: Form, formsets: list[Any]) -> models.Model:
         """Run the action for a valid form, and return what it saved."""
@@ -50,9 +51,9 @@ class BaseAdmin(ModelAdmin):  # type: ignore[misc]
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         # Django would filter by any column, and so spell out a password's hash to whoever asks.
-        return lookup.partition("__")[0] in self.list_filter and super().lookup_allowed(
-            lookup, value, request
-        )
+        offered = self.get_list_filter(request) if request else self.list_filter
+        names = [getattr(each, "parameter_name", each) for each in offered]
+        return lookup.partition("__")[0] in names and super().lookup_allowed(lookup, value, request)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> tuple[str, ...]:
         return (*self.readonly_fields, *(self.identity if obj else ()))
@@ -136,7 +137,7 @@ class ConfigAdmin(BaseAdmin):
     """For what a tenant configures: `save` and `remove` run inside `editing`."""
 
     can_add = can_change = True
-    list_filter: tuple[str, ...] = ("tenant",)
+    list_filter: tuple[Any, ...] = ("tenant",)
     list_select_related: tuple[str, ...] = ("tenant",)
 
     def save(self, edit: Edit, form: Form, formsets: list[Any]) -> Configured:
@@ -150,7 +151,8 @@ class ConfigAdmin(BaseAdmin):
         return tenant
 
     def get_queryset(self, request: HttpRequest) -> models.QuerySet[Any]:
-        everything: models.QuerySet[Any] = super().get_queryset(request)
+        deleted = Tenant._base_manager.filter(is_deleted=True)
+        everything: models.QuerySet[Any] = super().get_queryset(request).exclude(tenant__in=deleted)
         return everything.filter(retired_at=None) if issubclass(self.model, Retirable) else everything
 
     def write(self, request: HttpRequest, form: Form, formsets: list[Any]) -> models.Model:

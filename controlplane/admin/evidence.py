@@ -1,21 +1,20 @@
-"""Sessions and receipts, read-only. Their events and content are on the dashboard."""
+"""Sessions and receipts, read-only. Content is only on the dashboard, which logs who reads it."""
 
 from typing import Any
 
 from django.contrib import admin
+from django.http import HttpRequest
 from django.urls import reverse
-from unfold.paginator import InfinitePaginator
 
-from controlplane.admin.base import BaseAdmin
+from controlplane.admin.endless import EndlessAdmin
 from controlplane.dashboard.formats import dollars
-from gateway.models import Receipt, Session
+from gateway.models import EVENT_BYTES, Event, Receipt, Session
+
+EVENTS_SHOWN = 50
 
 
-class EvidenceAdmin(BaseAdmin):
-    # These tables are too long to count, or to sort by anything but their key.
-    paginator = InfinitePaginator
-    show_full_result_count = False
-    sortable_by = ()
+class EvidenceAdmin(EndlessAdmin):
+    list_filter: tuple[Any, ...] = ("tenant",)
 
     def view_on_site(self, obj: Any) -> str:
         return reverse("session", args=[obj.tenant.slug, obj.pk])
@@ -30,10 +29,19 @@ class SessionAdmin(EvidenceAdmin):
     )
     readonly_fields = fields
     list_display = ("name", "tenant", "agent_name", "state", "model_calls", "cost", "opened_at")
-    list_filter = ("tenant", "state")
-    list_select_related = ("tenant", "agent")
+    filters_within_tenant = ("state",)
+    prefetch = ("tenant", "agent")
     search_fields = ("name",)
-    ordering = ("-id",)
+    change_form_after_template = "admin/session_events.html"
+
+    def render_change_form(self, request: HttpRequest, context: dict[str, Any], **kwargs: Any) -> Any:
+        asked = request.GET.get("events", "")
+        start = int(asked) if asked.isascii() and asked.isdigit() and len(asked) < 10 else 0
+        later = Event.unscoped.filter(session=kwargs["obj"], seq__gte=start).order_by("seq")
+        rows = list(later.values_list("seq", EVENT_BYTES)[: EVENTS_SHOWN + 1])
+        context["events"] = [text.decode(errors="replace") for _, text in rows[:EVENTS_SHOWN]]
+        context["next_event"] = rows[-1][0] if len(rows) > EVENTS_SHOWN else None
+        return super().render_change_form(request, context, **kwargs)
 
     @admin.display(description="agent")
     def agent_name(self, session: Session) -> str:
@@ -48,9 +56,7 @@ class ReceiptAdmin(EvidenceAdmin):
     fields = ("session", "tenant", "issued_at", "complete", "kid", "signed_payload")
     readonly_fields = fields
     list_display = ("__str__", "tenant", "complete", "issued_at")
-    list_filter = ("tenant", "complete")
-    list_select_related = ("tenant",)
-    ordering = ("-session_id",)
+    filters_within_tenant = ("complete",)
 
     def signed_payload(self, receipt: Receipt) -> str:
         return bytes(receipt.payload).decode()

@@ -13,6 +13,7 @@ from unfold.widgets import (
 
 from controlplane.admin import choices
 from controlplane.admin.base import ConfigAdmin, Form
+from controlplane.admin.endless import EndlessAdmin
 from controlplane.admin.keys import ScopesField
 from gateway.identity.revocations import receipt_of
 from tenants.actions.editing import Edit, refuse_if_taken
@@ -84,7 +85,7 @@ class RevocationForm(Form):
     )
 
 
-class RevocationAdmin(ConfigAdmin):
+class RevocationAdmin(EndlessAdmin, ConfigAdmin):
     can_change = False
     fields = ("tenant", "kind", "target", "key_ids", "by", "reason", "created_at", "signed_receipt")
     add_fieldsets = [

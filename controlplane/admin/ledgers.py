@@ -31,16 +31,12 @@ class _CountAdmin(EvidenceAdmin):
     list_filter = ("tenant", PolicyFilter)
     view_on_site: Any = False
 
-    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        return lookup == PolicyFilter.parameter_name or super().lookup_allowed(lookup, value, request)
-
 
 class LedgerAdmin(_CountAdmin):
     list_display = ("policy_name", "tenant", "holder", "period", "amount_spent", "amount_held", "last_cap")
     fields = readonly_fields = ("name", "meter", *list_display)
-    list_select_related = ("tenant", "policy")
+    prefetch = ("tenant", "policy")
     search_fields = ("name",)
-    ordering = ("-name",)
 
     @admin.display(description="policy")
     def policy_name(self, ledger: Ledger) -> str:
@@ -62,9 +58,8 @@ class LedgerAdmin(_CountAdmin):
 class AlertAdmin(_CountAdmin):
     list_display = ("time", "tenant", "policy", "holder", "period", "threshold", "amount_spent")
     fields = readonly_fields = (*list_display, "ledger")
-    list_select_related = ("tenant", "ledger__policy")
+    prefetch = ("tenant", "ledger__policy")
     search_fields = ("ledger__name",)
-    ordering = ("-id",)
 
     def policy(self, alert: Alert) -> str:
         return alert.ledger.policy.name

@@ -3,6 +3,7 @@
 from typing import Any
 
 from allauth.account.decorators import secure_admin_login
+from django.apps import apps
 from django.core.paginator import InvalidPage
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -18,10 +19,15 @@ from controlplane.admin import (
     people,
     policies,
     routes,
+    suspensions,
     tenants,
 )
+from controlplane.admin.tables import TableAdmin
 from gateway.models import Alert, Ledger, Receipt, Session
 from tenants import models
+from tenants.suspensions import Suspension, TenantDeletion
+
+_FIRST_APPS = ("tenants", "gateway", "controlplane")
 
 
 class OperatorSite(UnfoldAdminSite):  # type: ignore[misc]
@@ -35,6 +41,16 @@ class OperatorSite(UnfoldAdminSite):  # type: ignore[misc]
 
     def password_change(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         return redirect("account_change_password")
+
+    def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[dict[str, Any]]:
+        by_label = {app["app_label"]: app for app in super().get_app_list(request, app_label)}
+        return [by_label.pop(label) for label in _FIRST_APPS if label in by_label] + list(by_label.values())
+
+    def list_the_rest(self) -> None:
+        for model in apps.get_models():
+            if not self.is_registered(model):
+                # `register` refuses a composite key, which only a row's own page would trip over.
+                self._registry[model] = TableAdmin(model, self)
 
     def search(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         try:
@@ -63,3 +79,6 @@ site.register(models.Revocation, identity.RevocationAdmin)
 site.register(models.Policy, policies.PolicyAdmin)
 site.register(Ledger, ledgers.LedgerAdmin)
 site.register(Alert, ledgers.AlertAdmin)
+site.register(Suspension, suspensions.SuspensionAdmin)
+site.register(TenantDeletion, suspensions.DeletionAdmin)
+site.list_the_rest()

@@ -1,11 +1,9 @@
 """A form saves every field, so one that was open during someone else's edit would undo it."""
 
-import hashlib
-import json
-
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest
 
+from controlplane.versions import version_of
 from tenants.models import Configured, User
 
 
@@ -20,5 +18,6 @@ def refuse_if_stale(request: HttpRequest, stored: Configured | User) -> None:
 
 
 def _state_of(obj: Configured | User) -> str:
-    state = [obj.is_active, obj.is_operator] if isinstance(obj, User) else obj.describe()
-    return hashlib.sha256(json.dumps(state).encode()).hexdigest()
+    if isinstance(obj, User):
+        return f"{obj.is_active:d}{obj.is_operator:d}"
+    return version_of(obj)

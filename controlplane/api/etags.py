@@ -17,7 +17,11 @@ from tenants.models import Configured
 
 
 def etag_of(target: Configured, shown: Any) -> str:
-    return f'"{version_of(target)}.{hashlib.sha256(JSONRenderer().render(shown)).hexdigest()[:8]}"'
+    return tag_of(version_of(target), shown)
+
+
+def tag_of(version: str, shown: Any) -> str:
+    return f'"{version}.{hashlib.sha256(JSONRenderer().render(shown)).hexdigest()[:8]}"'
 
 
 def not_modified(request: Request, etag: str) -> Response | None:

@@ -12,6 +12,7 @@ from controlplane.api import (
     ledgers,
     members,
     policies,
+    tenant,
     tools,
 )
 from controlplane.api.config_file import ConfigFile
@@ -30,6 +31,7 @@ for prefix, viewset in {
     "signing-keys": keys.SigningKeys,
     "issuers": identity.Issuers,
     "revocations": identity.Revocations,
+    "suspensions": tenant.Suspensions,
     "policies": policies.Policies,
     "ledgers": ledgers.Ledgers,
     "alerts": ledgers.Alerts,
@@ -50,6 +52,11 @@ urlpatterns = [
         "v1/tenants/<str:tenant>/config/apply/",
         ConfigFile.as_view({"post": "apply"}),
         name="api-config-apply",
+    ),
+    path(
+        "v1/tenants/<str:tenant>/",
+        tenant.TheTenant.as_view({"get": "retrieve", "patch": "partial_update"}),
+        name="api-tenant",
     ),
     path("v1/tenants/<str:tenant>/", include(router.urls)),
     re_path("", errors.unknown_path),

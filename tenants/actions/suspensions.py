@@ -24,8 +24,7 @@ def suspend(edit: Edit, *, agent: str, reason: str = "") -> Suspension:
     )
     validate(suspension)
     suspension.save()
-    before = standing.describe() if standing else None
-    edit.record(suspension.noun, str(suspension), before, suspension.describe())
+    edit.saved(suspension, standing.describe() if standing else None)
     return suspension
 
 
@@ -33,5 +32,4 @@ def resume(edit: Edit, *, agent: str) -> None:
     if suspension := Suspension.of(edit.tenant).filter(agent=agent).first():
         if suspension.by_operator and not edit.actor.is_operator:
             raise PermissionDenied("An operator made this suspension, so only an operator can lift it.")
-        edit.record(suspension.noun, str(suspension), suspension.describe(), None)
-        suspension.delete()
+        edit.remove(suspension)

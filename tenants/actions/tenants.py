@@ -6,12 +6,16 @@ from base64 import urlsafe_b64encode
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
+from django.utils import timezone
 from nacl import signing
 
 from tenants.actions.editing import Edit, editing, validate
 from tenants.actions.policies import add_starter_policy
-from tenants.models import AddressAllowance, SigningKey, Tenant
+from tenants.actions.suspensions import suspend
+from tenants.invitations import Invitation
+from tenants.models import AddressAllowance, Member, RestKey, SigningKey, Tenant
 from tenants.roles import Actor, Permission
+from tenants.suspensions import WHOLE_TENANT, TenantDeletion
 from tenants.validators import validate_host
 
 
@@ -20,6 +24,8 @@ def create_tenant(actor: Actor, *, slug: str, name: str = "", starter_policy: bo
     """Create a tenant with its journal key, its signing keys and a policy that watches for loops."""
     if not actor.is_operator:
         raise PermissionDenied("Only an operator may create a tenant.")
+    if TenantDeletion.objects.filter(slug=slug).exists():
+        raise ValidationError({"slug": "A deleted tenant had this slug, and its receipts still name it."})
     tenant = Tenant(slug=slug, name=name)
     tenant.full_clean(exclude=["sealed_journal_key"])
     tenant.set_journal_key(secrets.token_bytes(32))
@@ -41,6 +47,29 @@ def rename_tenant(edit: Edit, *, name: str) -> None:
     tenant.name = name
     validate(tenant)
     tenant.save(update_fields=["name"])
+
+
+def delete_tenant(actor: Actor, tenant: Tenant, *, confirmation: str) -> TenantDeletion:
+    """Cut its calls, and make it answer as a missing one. A task then removes its rows."""
+    actor.require(Permission.OPERATE, tenant.pk)
+    if confirmation != tenant.slug:
+        raise ValidationError(f'That is not this tenant\'s slug. Type "{tenant.slug}".')
+    with editing(actor, tenant) as edit:
+        suspend(edit, agent=WHOLE_TENANT)
+        edit.record("tenant", tenant.slug, {"slug": tenant.slug, "name": edit.tenant.name}, None)
+        edit.tenant.is_deleted = True
+        edit.tenant.save(update_fields=["is_deleted"])
+        # These lead to the tenant without looking it up.
+        Invitation.of(tenant).delete()
+        Member.of(tenant).delete()
+        RestKey.active(tenant).update(retired_at=timezone.now())
+        return TenantDeletion.objects.create(
+            former_id=tenant.pk,
+            slug=tenant.slug,
+            name=edit.tenant.name,
+            by=actor.name,
+            receipt_keys=SigningKey.jwks(tenant, SigningKey.Purpose.RECEIPT),
+        )
 
 
 def allow_address(edit: Edit, *, host: str, port: int) -> AddressAllowance:
