@@ -29,6 +29,8 @@ SAFE_TEXTS = {
     "controlplane.ContentRead": ("reader", "detail"),
     "controlplane.Delivery": ("event",),
     "controlplane.Outbox": ("problem",),
+    "controlplane.RecentOutcomes": ("backend", "marks", "problem"),
+    "controlplane.Rollup": ("name",),
     "gateway.Approval": ("id", "tool", "session_name"),
     "gateway.BackendGrant": ("granted_by",),
     "gateway.BackendHealth": ("problem", "protocol"),

@@ -12,6 +12,7 @@ from rest_framework.response import Response
 from controlplane.api.base import ConfigViewSet
 from controlplane.api.etags import not_modified, require_match, tag_of
 from controlplane.api.fields import StrictSerializer, Text
+from controlplane.api.schema import IF_MATCH, IF_NONE_MATCH, etag_header
 from controlplane.tenant_addresses import addresses_of
 from tenants.actions.editing import Edit, editing
 from tenants.actions.suspensions import resume, suspend
@@ -36,12 +37,14 @@ class TheTenant(ConfigViewSet):
     http_method_names = ["get", "head", "patch"]
     filter_backends = []
 
-    @extend_schema(operation_id="tenant_retrieve", tags=["tenant"])
+    @extend_schema(
+        operation_id="tenant_retrieve", tags=["tenant"], parameters=[IF_NONE_MATCH, etag_header(200)]
+    )
     def retrieve(self, request: Request, *args: Any, **path: Any) -> Response:
         response = self._show(self.tenant)
         return not_modified(request, response["ETag"]) or response
 
-    @extend_schema(operation_id="tenant_partial_update", tags=["tenant"])
+    @extend_schema(operation_id="tenant_partial_update", tags=["tenant"], parameters=[IF_MATCH])
     def partial_update(self, request: Request, **path: str) -> Response:
         changes = self.body()
         with editing(self.actor, self.tenant) as edit:

@@ -32,6 +32,7 @@ NO_TENANTS = {
     "TenantDeletion": "the record that outlives the tenant",
     "Lease": "a worker's",
     "FeedCursor": "a follower's",
+    "RollupProgress": "the installation's",
     "FeedRow": "shared by tenants, holds no content, and is pruned",
     "Mail": "sealed, and dropped within minutes",
     "Claim": "sealed under keys that go with the tenant, and expires",

@@ -36,7 +36,7 @@ def test_a_switch_is_logged_shown_and_lifted_only_on_purpose(acme, rival, signed
     assert admin.post(f"{SETTINGS}suspend/", {"next": "//example.com/"}).url == SETTINGS
     assert (suspended(), suspended("rival")) == ({"", "bot"}, set())
     assert "<b>Ticket</b> 7" in words(admin.get(SETTINGS))
-    assert "Acme Labs is suspended" in words(signed_in("member").get("/tenants/acme/approvals/"))
+    assert "Acme Labs is suspended" in words(signed_in("member").get("/tenants/acme/sessions/"))
     assert rest.get("").json()["suspended"]
 
     with editing(COMMAND_LINE, acme) as edit:

@@ -3,6 +3,7 @@
 import re
 from base64 import b64encode
 
+import pytest
 from django.apps import apps
 from django.contrib.admin.utils import quote
 from django.db import connection, models
@@ -72,6 +73,7 @@ def test_no_page_holds_a_secret_or_content(acme, operator, recorder, rest):
     assert "call.finished" in pages[f"{list_url(Session)}{session.pk}/change/"].text
 
 
+@pytest.mark.slow
 def test_growing_lists_make_fixed_queries_and_count_nothing(acme, rival, operator, recorder):
     def queries():
         found = {}

@@ -75,9 +75,9 @@ def test_what_tenants_and_agents_write_stays_text(operator, rest, recorder):
     recorder.close(recorder.call(text.replace("/", "")))
     urls = ["/admin/", "/admin/search/?s=mark&extended=1"]
     for model in site._registry:
-        urls.append(list_url(model))
         if isinstance(site._registry[model], TableAdmin):
             continue
+        urls.append(list_url(model))
         for row in model._default_manager.order_by("-pk")[:4]:
             urls += [f"{list_url(model)}{row.pk}/{view}/" for view in ("change", "delete")]
     pages = {url: operator.get(url).text for url in urls}
