@@ -11,6 +11,10 @@ LANES: dict[str, dict[str, float]] = {
         "controlplane.deletion.tasks.erase_deleted_tenants": 5.0,
         "controlplane.deletion.tasks.erase_late_rows": 600.0,
     },
+    "archives": {
+        "controlplane.archives.tasks.build_archives": 1.0,
+        "controlplane.archives.tasks.clear_archives": 5.0,
+    },
 }
 SCHEDULE = {task: seconds for lane in LANES.values() for task, seconds in lane.items()}
 TASK_MODULES = sorted({task.rpartition(".")[0] for task in SCHEDULE})

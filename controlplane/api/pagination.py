@@ -1,5 +1,6 @@
 """Lists come under `results`, newest first, with the next page's URL in `next`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from rest_framework import serializers
@@ -9,7 +10,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from controlplane.dashboard.addresses import public_url
-from controlplane.dashboard.paging import PAGE_SIZE, read_page
+from controlplane.dashboard.paging import PAGE_SIZE, Page, read_page
 
 MAX_PAGE_SIZE = 200
 
@@ -22,9 +23,12 @@ class Cursor(BasePagination):
     parameters = ("cursor", "limit")
 
     def paginate_queryset(self, queryset: Any, request: Request, view: APIView | None = None) -> list[Any]:
+        return self.paginate(request, lambda size: read_page(request, queryset, size))
+
+    def paginate(self, request: Request, read: Callable[[int], Page]) -> list[Any]:
         size = _Size(data=request.query_params)
         size.is_valid(raise_exception=True)
-        page = read_page(request, queryset, size.validated_data["limit"])
+        page = read(size.validated_data["limit"])
         self._next = page.next and public_url(request, page.next)
         return page.rows
 

@@ -3,8 +3,10 @@ from rest_framework.routers import SimpleRouter
 
 from controlplane.api import (
     approvals,
+    archives,
     changes,
     config,
+    content_reads,
     errors,
     evidence,
     identity,
@@ -41,6 +43,8 @@ for prefix, viewset in {
     "changes": changes.Changes,
     "sessions": evidence.Sessions,
     "receipts": evidence.Receipts,
+    "archives": archives.Archives,
+    "content-reads": content_reads.ContentReads,
 }.items():
     router.register(prefix, viewset, basename=f"api-{prefix}")
 

@@ -1,31 +1,87 @@
 """Newest-first paging by primary key, for pages and REST. No page counts rows or skips over them."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+from uuid import UUID
 
 from django.core.exceptions import ValidationError
-from django.db.models import Model, QuerySet
+from django.db.models import Case, Model, Q, QuerySet, When
 from django.http import HttpRequest
 
 PAGE_SIZE = 50
+SCANNED_ROWS = 2000
+FIRST_ID, LAST_ID = UUID(int=0), UUID(int=2**128 - 1)
 
 
 class Page(NamedTuple):
-    rows: list[Model]
+    rows: list[Any]
     # The path and query of the next page, if there is one.
     next: str | None
+    # Set if the page is short only because its scan stopped there.
+    searched_to: datetime | None = None
 
 
-def read_page(request: HttpRequest, rows: QuerySet[Model], size: int = PAGE_SIZE) -> Page:
-    # The column itself: ordering by a key that is also a relation would join its table.
-    key = rows.model._meta.pk.attname
+@dataclass
+class Scan:
+    """A search of rows with UUIDv7 keys, of which a page reads a bounded number however few match."""
+
+    # What one index gives in order.
+    rows: QuerySet[Any]
+    # The keys from `first` up to but not including `end`.
+    first: UUID = FIRST_ID
+    end: UUID = LAST_ID
+    # What must be tested row by row.
+    wanted: Q = field(default_factory=Q)
+    # A match that was looked up by its key. It leads the first page, however old it is.
+    known: Model | None = None
+
+
+def read_page(request: HttpRequest, rows: QuerySet[Any], size: int = PAGE_SIZE) -> Page:
     if cursor := request.GET.get("cursor"):
         try:
-            rows = rows.filter(**{f"{key}__lt": cursor})
+            rows = rows.filter(**{f"{_key(rows)}__lt": cursor})
         except (ValueError, ValidationError):
-            raise ValidationError({"cursor": "This is not a cursor of this list."}) from None
-    found = list(rows.order_by(f"-{key}")[: size + 1])
-    if len(found) <= size:
-        return Page(found, None)
+            raise bad_cursor() from None
+    found = list(rows.order_by(f"-{_key(rows)}")[: size + 1])
+    return Page(found[:size], page_at(request, found[size - 1].pk) if len(found) > size else None)
+
+
+def scan_page(request: HttpRequest, scan: Scan, size: int = PAGE_SIZE) -> Page:
+    cursor = request.GET.get("cursor")
+    try:
+        end = min(scan.end, UUID(cursor)) if cursor else scan.end
+    except ValueError:
+        raise bad_cursor() from None
+    # Only one bound on each side: of two, SQLite may search by the looser.
+    rows = scan.rows.filter(pk__lt=end).order_by(f"-{_key(scan.rows)}")
+    oldest = None
+    if scan.wanted:
+        edge = rows.filter(pk__gte=scan.first).values_list("pk", flat=True)[SCANNED_ROWS - 1 :][:2]
+        oldest = edge[0] if len(edge) == 2 else None
+        wanted = scan.wanted & ~Q(pk=scan.known.pk) if scan.known else scan.wanted
+        # Inside CASE, the conditions cannot tempt the planner to another index, where the range may be vast.
+        rows = rows.filter(Case(When(wanted, then=True), default=False))
+    found = [scan.known] if scan.known and not cursor else []
+    found += rows.filter(pk__gte=oldest or scan.first)[: size + 1]
+    if len(found) > size:
+        last = found[size - 1]
+        return Page(found[:size], page_at(request, end if last is scan.known else last.pk))
+    if oldest:
+        return Page(found, page_at(request, oldest), datetime.fromtimestamp((oldest.int >> 80) / 1000, UTC))
+    return Page(found, None)
+
+
+def page_at(request: HttpRequest, cursor: object) -> str:
     query = request.GET.copy()
-    query["cursor"] = str(found[size - 1].pk)
-    return Page(found[:size], f"{request.path}?{query.urlencode()}")
+    query["cursor"] = str(cursor)
+    return f"{request.path}?{query.urlencode()}"
+
+
+def bad_cursor() -> ValidationError:
+    return ValidationError({"cursor": "This is not a cursor of this list."})
+
+
+def _key(rows: QuerySet[Any]) -> str:
+    # The column itself: ordering by a key that is also a relation would join its table.
+    return str(rows.model._meta.pk.attname)

@@ -130,9 +130,9 @@ class Timeline:
     def earlier(self) -> int:
         return max(0, self.start - PAGE_EVENTS)
 
-    @property
-    def latest(self) -> int:
-        return max(self.end, self.total - PAGE_EVENTS)
+
+def latest_start(session: Session) -> int:
+    return max(0, session.event_count - PAGE_EVENTS)
 
 
 def read_timeline(session: Session, start: int, *, content: bool) -> Timeline:

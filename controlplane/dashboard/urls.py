@@ -2,19 +2,30 @@ from django.urls import URLPattern, URLResolver, include, path
 from django.views.generic import RedirectView
 
 from controlplane.accounts import members
-from controlplane.dashboard import approvals, consent, start, tenant_settings, tools, views
+from controlplane.dashboard import (
+    approvals,
+    consent,
+    content_log,
+    receipts,
+    sessions,
+    start,
+    tenant_settings,
+    tools,
+    views,
+)
 
 session_pages = [
-    path("", views.SessionDetail.as_view(), name="session"),
-    path("close/", views.CloseSession.as_view(), name="close_session"),
-    path("receipt/", views.ReceiptFile.as_view(), name="receipt"),
-    path("bundle/", views.BundleFile.as_view(), name="bundle"),
-    path("content/<str:digest>/", views.PieceFile.as_view(), name="piece"),
+    path("", sessions.SessionDetail.as_view(), name="session"),
+    path("close/", sessions.CloseSession.as_view(), name="close_session"),
+    path("stop/", sessions.StopSession.as_view(), name="stop_session"),
+    path("receipt/", sessions.ReceiptFile.as_view(), name="receipt"),
+    path("bundle/", sessions.BundleFile.as_view(), name="bundle"),
+    path("content/<str:digest>/", sessions.PieceFile.as_view(), name="piece"),
 ]
 tenant_pages: list[URLPattern | URLResolver] = [
     path("", RedirectView.as_view(pattern_name="sessions"), name="tenant"),
     path("start/", start.StartPage.as_view(), name="start"),
-    path("sessions/", views.SessionList.as_view(), name="sessions"),
+    path("sessions/", sessions.SessionList.as_view(), name="sessions"),
     path("sessions/<uuid:id>/", include(session_pages)),
     path("approvals/", approvals.ApprovalList.as_view(), name="approvals"),
     path("approvals/<uuid:id>/", approvals.DecideApproval.as_view(), name="decide_approval"),
@@ -24,7 +35,9 @@ tenant_pages: list[URLPattern | URLResolver] = [
     path("tools/<str:backend>/", tools.ToolsPage.as_view(), name="backend_tools"),
     path("tools/<str:backend>/accept/", tools.AcceptTools.as_view(), name="accept_tools"),
     path("settings/", include(tenant_settings.pages)),
-    path("receipt-keys/", views.KeysFile.as_view(), name="receipt_keys"),
+    path("receipts/", include(receipts.pages)),
+    path("content-reads/", content_log.ContentLog.as_view(), name="content_reads"),
+    path("receipt-keys/", receipts.KeysFile.as_view(), name="receipt_keys"),
 ]
 urlpatterns = [
     path("", views.home, name="home"),

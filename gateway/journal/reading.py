@@ -8,7 +8,7 @@ from django.db.models.functions import Length
 
 from gateway import threads
 from gateway.journal import heads
-from gateway.models import EVENT_BYTES, Event, Piece, Receipt, Session
+from gateway.models import EVENT_BYTES, NAMED, Event, Piece, Session
 from gateway.receipts import content as digests
 from gateway.receipts import events
 from tenants.snapshot import EvidenceKeys, Principal
@@ -29,11 +29,18 @@ def find_session(keys: EvidenceKeys, principal: Principal, name_or_id: str) -> S
 
 
 def read_events(session: Session, start: int = 0, limit: int | None = None) -> list[events.Event]:
+    return [events.decode_event(text) for _, text in read_event_texts(session, start, limit)]
+
+
+def read_event_texts(session: Session, start: int, limit: int | None) -> list[tuple[int, str]]:
     rows = Event.unscoped.filter(session=session, seq__gte=start).order_by("seq")[:limit]
-    return [
-        events.decode_event(text.decode(errors="replace"))
-        for text in rows.values_list(EVENT_BYTES, flat=True)
-    ]
+    return [(seq, text.decode(errors="replace")) for seq, text in rows.values_list("seq", EVENT_BYTES)]
+
+
+def successor_id(session: Session) -> UUID | None:
+    """The session that took this one's name after it."""
+    later = Session.unscoped.filter(NAMED, name_key=session.name_key, generation=session.generation + 1)
+    return later.values_list("id", flat=True).first() if session.name_key else None
 
 
 def read_pieces(session: Session, wanted: Collection[str]) -> dict[str, bytes]:
@@ -61,8 +68,7 @@ def event_pages(session_id: UUID) -> Iterator[list[bytes]]:
 def iter_bundle(session: Session, *, content: bool) -> Iterator[bytes]:
     """A closed session's bundle, in parts, so that its size does not decide the memory used."""
     encode = msgspec.json.encode
-    receipt = Receipt.of(session.tenant_id).get(session=session)
-    yield b'{"receipt":%b,"events":[' % encode(receipt.envelope())
+    yield b'{"receipt":%b,"events":[' % encode(session.receipt.envelope())
     for number, texts in enumerate(event_pages(session.id)):
         yield (b",\n" if number else b"\n") + b",\n".join(
             [encode(text.decode(errors="replace")) for text in texts]
@@ -79,13 +85,18 @@ def iter_bundle(session: Session, *, content: bool) -> Iterator[bytes]:
     yield b"}\n"
 
 
-async def stream_bundle(session: Session, *, content: bool) -> AsyncIterator[bytes]:
-    parts = iter_bundle(session, content=content)
-    while chunk := await threads.run(_next_chunk, parts, repeatable=False):
+def stream_bundle(session: Session, *, content: bool) -> AsyncIterator[bytes]:
+    return stream(iter_bundle(session, content=content))
+
+
+async def stream(parts: Iterator[bytes]) -> AsyncIterator[bytes]:
+    """Parts that take queries to make, for the event loop."""
+    while chunk := await threads.run(next_chunk, parts, repeatable=False):
         yield chunk
 
 
-def _next_chunk(parts: Iterator[bytes]) -> bytes:
+def next_chunk(parts: Iterator[bytes]) -> bytes:
+    """Empty once the parts are used up."""
     chunk = bytearray()
     for part in parts:
         chunk += part
@@ -112,3 +123,5 @@ def _piece_pages(session: Session) -> Iterator[dict[str, bytes]]:
             if total >= _PAGE_BYTES or digest == last:
                 yield read_pieces(session, page)
                 page, total = [], 0
+        if len(listed) < _PAGE_ROWS:
+            return

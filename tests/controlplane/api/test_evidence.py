@@ -80,3 +80,18 @@ def test_evidence_pages_newest_first_and_cannot_be_deleted(rest, recorder, path)
     second = rest.client.get(first["next"]).json()
     assert [row["id"] for row in first["results"] + second["results"]] == ids[::-1]
     assert rest.delete(f"{path}/{ids[0]}/").status_code == 405
+
+
+def test_events_page_oldest_first_and_a_damaged_one_is_still_listed(rest, closed):
+    closed.events.filter(seq=2).update(text="{")
+    path = f"sessions/{closed.id}/events/"
+    first = rest.get(f"{path}?limit=3").json()
+    last = rest.client.get(first["next"]).json()
+    events = first["results"] + last["results"]
+    assert [(each["seq"], each["text"]) for each in events] == list(
+        closed.events.order_by("seq").values_list("seq", "text")
+    )
+    assert [each["event"] and each["event"]["seq"] for each in events] == [0, 1, None, 3]
+    assert last["next"] is None
+    for cursor in ("x", "-1", "9" * 30):
+        assert rest.get(f"{path}?cursor={cursor}").status_code == 400

@@ -58,7 +58,7 @@ def test_another_tenants_page_answers_as_a_missing_one(outsider, requests):
         for slug in aimed_at:
             answer = getattr(outsider, method)(url.replace("acme", slug))
             assert (answer.status_code, answer.content) == (404, missing.content)
-    assert "No sessions yet" in words(outsider.get("/tenants/rival/sessions/"))
+    assert "No agent has called yet" in words(outsider.get("/tenants/rival/sessions/"))
 
 
 def test_a_removed_member_is_out_at_once(signed_in, acme):

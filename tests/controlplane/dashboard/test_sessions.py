@@ -1,19 +1,12 @@
 """The session list."""
 
-import json
-import shlex
-
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from controlplane.dashboard.formats import dollars
 from controlplane.dashboard.paging import PAGE_SIZE
-from tenants.actions.editing import editing
-from tenants.actions.routes import retire_route, save_route
-from tenants.models import ModelRoute
-from tenants.roles import COMMAND_LINE
-from tests.controlplane.dashboard.reading import link, words
+from tests.controlplane.dashboard.reading import link, page_of, words
 from tests.support.journal import Recorder
 
 LIST = "/tenants/acme/sessions/"
@@ -21,22 +14,6 @@ LIST = "/tenants/acme/sessions/"
 
 def names(response):
     return [session.name for session in response.context["page"].rows]
-
-
-def test_the_empty_list_shows_how_to_make_a_first_call(owner, settings):
-    settings.COUNTERSIGN_PUBLIC_URL = "https://gw.example.com"
-    page = words(owner.get(LIST))
-    assert "curl https://gw.example.com/t/acme/v1/chat/completions" in page
-    assert "--tenant acme --agent bot" in page
-    assert '"model": "fast"' in page
-
-
-def test_a_models_name_cannot_break_out_of_the_example_command(owner, acme):
-    with editing(COMMAND_LINE, acme) as edit:
-        retire_route(edit, ModelRoute.active(acme).get())
-        save_route(edit, name="'$(id)'", targets=[("openai", "")])
-    page = words(owner.get(LIST))
-    assert json.loads(shlex.split(page[page.index("-d ") :].removesuffix("Copy"))[1])["model"] == "'$(id)'"
 
 
 def test_filters(owner, recorder, acme):
@@ -56,15 +33,47 @@ def test_filters(owner, recorder, acme):
     assert "No session matches" in words(owner.get(f"{LIST}?agent=nobody"))
 
 
-@pytest.mark.parametrize("query", ["state=gone", "cursor=x", "name=%00", f"name={'x' * 200}"])
-def test_a_bad_query_is_a_400(owner, query):
-    assert owner.get(f"{LIST}?{query}").status_code == 400
+def test_a_bad_query_is_a_400(owner):
+    for query in ("state=gone", "cursor=x", "name=%00", f"name={'x' * 200}", "since=soon", "refused=ture"):
+        assert owner.get(f"{LIST}?{query}").status_code == 400
+    assert owner.get(f"{LIST}?since=0001-01-01&until=9999-12-31").status_code == 200
+
+
+def test_a_member_sees_their_own_sessions_and_no_other_agent(signed_in, acme):
+    own = Recorder(acme, subject="member@example.com")
+    mine = own.close(own.call("mine"))
+    Recorder(acme, "secret-agent", subject="customer-7").call("theirs")
+    other = Recorder(acme).refuse("mine")
+    member = signed_in("member")
+    for query in ("", "name=e", "agent=bot", "state=closed", "refused=false"):
+        page = member.get(f"{LIST}?{query}")
+        assert names(page) == ["mine"]
+        assert "secret-agent" not in page.text
+    for query in ("subject=customer-7", "state=open", "refused=true", f"name={other.id}"):
+        assert names(member.get(f"{LIST}?{query}")) == []
+    assert member.get(page_of(other)).status_code == 404
+    assert member.get(link(member.get(page_of(mine)), "Public keys")).status_code == 200
+
+
+def test_stopping_and_the_sessions_of_one_name(owner, rest_as, recorder):
+    first = recorder.close(recorder.call("chat"))
+    second = recorder.call("chat")
+    assert link(owner.get(page_of(first)), "A later session") == page_of(second)
+    assert link(owner.get(page_of(second)), "An earlier session") == page_of(first)
+    stopped = owner.post(page_of(second, "stop/"), follow=True)
+    assert "Stopped on request" in words(stopped)
+    assert link(stopped, "A later session") is None
+
+    busy = recorder.session(recorder.admit("busy").written[0])
+    assert rest_as("auditor").post(f"sessions/{busy.id}/stop/").status_code == 403
+    answer = rest_as("admin").post(f"sessions/{busy.id}/stop/")
+    assert (answer.status_code, answer.json()["stop_reason"]) == (202, "stopped")
 
 
 def test_pages_keep_the_filter_and_a_fixed_number_of_queries(owner, recorder, django_assert_num_queries):
     recorder.call("s0")
     with CaptureQueriesContext(connection) as for_one:
-        owner.get(LIST)
+        owner.get(f"{LIST}?agent=bot")
     fixed = len(for_one)
     for number in range(1, PAGE_SIZE + 2):
         recorder.refuse(f"s{number}")

@@ -166,6 +166,7 @@ def test_a_long_history_shows_its_end(owner, recorder):
 def test_pages_hold_every_turn_once_with_a_fixed_number_of_queries(owner, recorder):
     for number in range(PAGE_EVENTS + 5):
         session = recorder.call("chat", [user(f"Q{number}.")], completion(f"A{number}."))
+    owner.get(page_of(session))  # only the first reading is logged
     query, pages, query_counts = "?from=0", [], set()
     while query:
         url = page_of(session, query)
