@@ -27,8 +27,8 @@ from tenants.roles import Permission, Role, grants
 
 ROLES = {
     Role.MEMBER: "Member: makes personal keys, and sees only their own use",
-    Role.APPROVER: "Approver: reads sessions and configuration, and changes nothing",
-    Role.AUDITOR: "Auditor: as an approver, and also reads prompts and replies",
+    Role.APPROVER: "Approver: reads sessions and configuration, and decides approvals",
+    Role.AUDITOR: "Auditor: reads everything, and changes nothing",
     Role.ADMIN: "Admin: changes configuration, keys and members",
     Role.OWNER: "Owner: as an admin, and also manages owners",
 }
@@ -38,6 +38,7 @@ class StandingForm(Form):
     role = forms.ChoiceField(widget=forms.RadioSelect)
     read_content = forms.NullBooleanField(
         label="Prompts and replies",
+        required=False,
         widget=forms.Select(
             choices=[("", "As the role has it"), (True, "May read"), (False, "May not read")]
         ),

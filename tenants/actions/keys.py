@@ -53,7 +53,7 @@ def create_personal_key(
     """A member's own key, with the default scopes, for an agent that allows it."""
     with editing(actor, tenant, Permission.MAKE_PERSONAL_KEYS) as edit:
         # Read under the lock: a key made just after a demotion would outlive it.
-        member = Member.of(tenant).filter(user__pk=actor.user_id).first()
+        member = Member.of(tenant).filter(user=actor.user_id or 0).first()
         if member is None or actor.rest_key_id:
             raise ValidationError("Only a member of this tenant can have a personal key.")
         member.as_actor().require(Permission.MAKE_PERSONAL_KEYS, tenant.pk)

@@ -57,7 +57,7 @@ def check_grant(edit: Edit, wanted: Set[Permission], held: Set[Permission] = fro
 
 def leave_tenant(actor: Actor, tenant: Tenant) -> None:
     with editing(actor, tenant, Permission.SEE_OWN_USE) as edit:
-        member = Member.of(tenant).filter(user__pk=actor.user_id).first()
+        member = Member.of(tenant).filter(user=actor.user_id or 0).first()
         if member is None:
             raise ValidationError("You are not a member of this tenant, so you cannot leave it.")
         remove_member(edit, member)

@@ -1,5 +1,6 @@
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
+from django.core.management import CommandError, call_command
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -109,3 +110,11 @@ def test_personal_keys_are_capped_and_end_with_the_permission(acme, monkeypatch)
     assert not AgentKey.active(acme).exists()
     with pytest.raises(PermissionDenied):
         keys.create_personal_key(member, acme, agent="bot")
+
+
+def test_the_command_line_makes_a_key_without_content(acme):
+    create = ["key", "create", "--tenant", "acme", "--no-read-content"]
+    call_command(*create, "--role", "auditor")
+    assert RestKey.of(acme).get().read_content is False
+    with pytest.raises(CommandError, match="goes with --role"):
+        call_command(*create, "--agent", "bot")
