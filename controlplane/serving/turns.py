@@ -1,14 +1,14 @@
 """Keeps pages and REST from stalling the calls that the same process relays.
 
-Django gives each request a thread. The event loop needs the GIL for every chunk that it relays, and waits a whole
-switch interval for each busy thread ahead of it. So requests take turns, and the interval is short meanwhile.
+Django gives each request a thread. The event loop needs the GIL for every chunk that it relays, and waits
+a switch interval for each busy thread ahead of it. So requests take turns, with a short interval.
 """
 
 import asyncio
 import sys
 from typing import Any
 
-# A request that is not done by then is waiting for something, such as a provider, and lets the next one start.
+# A request that is not done by then may be waiting for a provider, so it lets the next one start.
 _TURN_SECONDS = 0.25
 _SWITCH_SECONDS = 0.0005
 
