@@ -268,6 +268,9 @@ SPECTACULAR_SETTINGS = {
     "ENUM_NAME_OVERRIDES": {
         "Role": "tenants.roles.Role",
         "ToolVersionStatus": "controlplane.tool_versions.Status",
+        "WebhookTopic": "tenants.webhooks.Topic",
+        "WebhookFormat": "tenants.webhooks.Webhook.Format",
+        "DeliveryState": "controlplane.webhooks.tables.Delivery.State",
         "RestKeyRole": "tenants.roles.REST_KEY_ROLES",
     },
 }

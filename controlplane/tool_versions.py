@@ -5,6 +5,7 @@ from django.db.models import (
     Exists,
     F,
     OuterRef,
+    Q,
     QuerySet,
     Subquery,
     TextChoices,
@@ -15,7 +16,7 @@ from django.db.models import (
 
 from gateway.mcp.tables import ToolList, ToolVersion
 from tenants.actions.editing import editing
-from tenants.actions.pins import accept_tool
+from tenants.actions.pins import accept_tool, withdraw_tool
 from tenants.models import TOOL_KINDS, Backend, Tenant
 from tenants.pins import AcceptedTool
 from tenants.roles import Actor
@@ -53,10 +54,33 @@ def tool_versions(tenant: Tenant) -> QuerySet[ToolVersion]:
     )
 
 
+def to_review(tenant: Tenant) -> QuerySet[ToolVersion]:
+    """What is in a latest list and needs an admin: changed tools, and new ones where tools are pinned."""
+    accepted = AcceptedTool.unscoped.filter(backend=OuterRef("backend"), digest=OuterRef("digest"))
+    # Reached from each backend, so that no baseline and no past version is read.
+    return ToolVersion.unscoped.filter(
+        Q(origin=Status.CHANGED) | Q(backend__settings__pin_tools=True),
+        ~Exists(accepted),
+        backend__tenant=tenant,
+        backend__retired_at=None,
+        backend__kind__in=TOOL_KINDS,
+        origin__in=UNACCEPTED,
+        last_seen__gte=F("backend__tool_list__listed_at"),
+    )
+
+
 def accept(actor: Actor, tenant: Tenant, versions: QuerySet[ToolVersion]) -> int:
     """Accept those of them that need it, and count them."""
     with editing(actor, tenant) as edit:
         waiting = versions.exclude(origin=ToolVersion.Origin.BASELINE).defer("definition")
         for version in waiting.select_related("backend").order_by("pk"):
             accept_tool(edit, version.backend, version.name, version.digest)
+        return len(edit.changes)
+
+
+def withdraw(actor: Actor, tenant: Tenant, versions: QuerySet[ToolVersion]) -> int:
+    """Take back the acceptance of those that have one, and count them."""
+    with editing(actor, tenant) as edit:
+        for version in versions.defer("definition").select_related("backend").order_by("pk"):
+            withdraw_tool(edit, version.backend, version.name, version.digest)
         return len(edit.changes)

@@ -1,18 +1,25 @@
-"""Requests for a person's approval. Only people decide them, so there is nothing to write."""
+"""Requests for a person's approval. Only people decide them, but an admin's key can withdraw one."""
 
 from typing import Any
 
 from django.db.models import QuerySet
 from django_filters import CharFilter, ChoiceFilter, FilterSet
-from drf_spectacular.utils import extend_schema_field
+from drf_spectacular.utils import extend_schema, extend_schema_field
 from msgspec.json import decode
 from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from controlplane.api.base import TenantViewSet
+from controlplane.api.errors import ApiError
+from controlplane.content_reads import Via, log_read
 from gateway.journal.leases import database_now
+from gateway.mcp.approvals import deciding
 from gateway.mcp.approvals.details import open_details
-from gateway.mcp.approvals.requests import STATUSES, with_status
+from gateway.mcp.approvals.requests import EXPIRED, STATUSES, VOID, with_status
 from gateway.mcp.tables import Approval
+from tenants.models import Agent, Policy
 from tenants.roles import Permission
 
 
@@ -29,6 +36,7 @@ class ApprovalSerializer(serializers.Serializer[Approval]):
     decided_by = serializers.CharField(allow_null=True, help_text="A member's email address.")
     decided_at = serializers.DateTimeField(allow_null=True)
     reason = serializers.CharField()
+    withdrawn_by = serializers.CharField(help_text="A member or a REST key. Empty unless it was withdrawn.")
 
     @extend_schema_field({"type": "object", "nullable": True, "additionalProperties": {}})
     def get_call(self, row: Approval) -> dict[str, Any] | None:
@@ -40,9 +48,21 @@ class ApprovalSerializer(serializers.Serializer[Approval]):
 
 
 class ApprovalFilter(FilterSet):  # type: ignore[misc]
-    status = ChoiceFilter(choices=[(status, status) for status in STATUSES])
-    agent = CharFilter("agent__name", help_text="The agent's name.")
-    policy = CharFilter("policy__name", help_text="The policy's name.")
+    status = ChoiceFilter(choices=[(status, status) for status in STATUSES], method="by_status")
+    agent = CharFilter(method="by_name", help_text="The agent's name.")
+    policy = CharFilter(method="by_name", help_text="The policy's name.")
+
+    def by_status(self, rows: QuerySet[Any], field: str, status: str) -> QuerySet[Any]:
+        # The status is computed, so the stored columns come first, for the indexes.
+        live = [Approval.State.PENDING, Approval.State.APPROVED]
+        rows = rows.filter(state__in=live if status in (EXPIRED, VOID) else [status])
+        if status in (*live, VOID):
+            rows = rows.filter(expires_at__gt=database_now())
+        return rows.filter(status=status)
+
+    def by_name(self, rows: QuerySet[Any], field: str, name: str) -> QuerySet[Any]:
+        named = (Agent if field == "agent" else Policy).of(self.request.auth.tenant).filter(name=name)
+        return rows.filter(**{f"{field}__in": list(named.values_list("pk", flat=True))})
 
 
 class Approvals(TenantViewSet):
@@ -57,3 +77,21 @@ class Approvals(TenantViewSet):
 
     def rows(self) -> QuerySet[Approval]:
         return with_status(Approval.of(self.tenant), database_now())
+
+    def get_serializer(self, *args: Any, **options: Any) -> Any:
+        if args and self.actor.may(Permission.READ_CONTENT, self.tenant.pk):
+            ids = [row.id for row in (args[0] if options.get("many") else args) if row.sealed is not None]
+            if ids:
+                which = ids[0] if len(ids) == 1 else f"{len(ids)} requests, from {ids[-1]} to {ids[0]}"
+                log_read(self.actor, self.tenant, None, Via.APPROVAL, which)
+        return super().get_serializer(*args, **options)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def withdraw(self, request: Request, **path: str) -> Response:
+        """Take back an approval that is still unused. The same call then asks again."""
+        try:
+            deciding.withdraw(self.actor, self.get_object())
+        except deciding.NotWithdrawable as error:
+            raise ApiError(409, "not_withdrawable", str(error)) from None
+        return Response(self.get_serializer(self.get_object()).data)

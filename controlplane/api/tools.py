@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from django.db.models import QuerySet
-from django_filters import BooleanFilter, CharFilter, ChoiceFilter, FilterSet
+from django_filters import CharFilter, ChoiceFilter, FilterSet
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
@@ -12,7 +12,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from controlplane.api.base import TenantViewSet
-from controlplane.tool_versions import UNACCEPTED, Status, accept, tool_backends, tool_versions
+from controlplane.api.filters import FlagFilter
+from controlplane.tool_versions import UNACCEPTED, Status, accept, tool_backends, tool_versions, withdraw
 from gateway.mcp.tables import BackendHealth, ToolVersion
 from tenants.models import Backend
 from tenants.roles import Permission
@@ -71,7 +72,7 @@ class ToolVersionFilter(FilterSet):  # type: ignore[misc]
     name = CharFilter()
     digest = CharFilter()
     status = ChoiceFilter(choices=Status.choices)
-    listed = BooleanFilter("is_listed")
+    listed = FlagFilter("is_listed")
 
 
 class ToolVersions(TenantViewSet):
@@ -92,4 +93,11 @@ class ToolVersions(TenantViewSet):
     def accept(self, request: Request, **path: str) -> Response:
         """Accept exactly this definition. Repeating it changes nothing."""
         accept(self.actor, self.tenant, self.rows().filter(pk=self.get_object().pk))
+        return Response(self.get_serializer(self.get_object()).data)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def withdraw(self, request: Request, **path: str) -> Response:
+        """Take back this definition's acceptance. Repeating it changes nothing."""
+        withdraw(self.actor, self.tenant, self.rows().filter(pk=self.get_object().pk))
         return Response(self.get_serializer(self.get_object()).data)

@@ -16,6 +16,7 @@ from controlplane.api import (
     policies,
     tenant,
     tools,
+    webhooks,
 )
 from controlplane.api.config_file import ConfigFile
 from controlplane.api.document import SchemaView
@@ -40,6 +41,8 @@ for prefix, viewset in {
     "approvals": approvals.Approvals,
     "tool-backends": tools.ToolBackends,
     "tool-versions": tools.ToolVersions,
+    "webhooks": webhooks.Webhooks,
+    "webhook-deliveries": webhooks.Deliveries,
     "changes": changes.Changes,
     "sessions": evidence.Sessions,
     "receipts": evidence.Receipts,

@@ -11,6 +11,7 @@ from typing import NamedTuple
 # Matching takes quadratic time or worse, and indenting can multiply a text's size.
 _MAX_MATCHED_LINES = 300
 _MAX_INDENTED_VALUES = 5000
+_GIST_BLOCKS, _GIST_CONTEXT, _GIST_CHARACTERS = 4, 60, 240
 _WORD = re.compile(r"\w+|.", re.DOTALL)
 
 
@@ -40,6 +41,25 @@ def difference(old: str, new: str) -> list[Block]:
         blocks += [Block("same", added)] if step == "equal" else _replaced(removed, added)
     blocks.append(Block("same", "\n".join(end)))
     return [block for block in blocks if any(block[1:])]
+
+
+def gist(blocks: list[Block]) -> list[Block]:
+    """The first few differences, cut short. It is no ground for accepting anything."""
+    changed = [block for block in blocks if block.change != "same"][:_GIST_BLOCKS]
+    return [
+        Block(change, _end(before.lstrip()), _start(stressed, _GIST_CHARACTERS), _start(after, _GIST_CONTEXT))
+        if stressed or after
+        else Block(change, _start(before.lstrip(), _GIST_CHARACTERS))
+        for change, before, stressed, after in changed
+    ]
+
+
+def _start(text: str, most: int) -> str:
+    return text if len(text) <= most else text[:most] + "…"
+
+
+def _end(text: str) -> str:
+    return text if len(text) <= _GIST_CONTEXT else "…" + text[-_GIST_CONTEXT:]
 
 
 def _replaced(removed: str, added: str) -> list[Block]:

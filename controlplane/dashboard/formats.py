@@ -12,11 +12,11 @@ from django import template
 from django.utils.html import escape, format_html
 from django.utils.safestring import mark_safe
 
-from gateway.journal.leases import database_now
-from gateway.mcp.approvals.requests import pending
+from controlplane.inbox import MOST_COUNTED, waiting_count
 from gateway.models import Session
 from gateway.receipts.events import Action, Event, Finding, Usage
-from tenants.models import Tenant
+from tenants.models import Tenant, User
+from tenants.roles import Actor
 
 SHOWN_CHARACTERS = 1200
 SHOWN_LINES = 14
@@ -93,8 +93,10 @@ def pairs(mapping: Mapping[str, str]) -> list[tuple[str, str]]:
 
 
 @register.simple_tag
-def pending_approvals(tenant: Tenant) -> int:
-    return pending(tenant, database_now()).count()
+def inbox_count(user: User, tenant: Tenant, role: str) -> str:
+    """Empty if nothing waits for this person."""
+    waiting = waiting_count(Actor(user.email, tenant.pk, role, user.is_operator), tenant)
+    return f"{MOST_COUNTED}+" if waiting > MOST_COUNTED else str(waiting or "")
 
 
 @register.filter

@@ -1,127 +1,160 @@
-"""The page that shows tool backends and their tools, and on which an admin accepts a changed one."""
+"""The pages that show tool backends and their tools, and on which an admin accepts a changed one."""
 
-import json
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from django.contrib import messages
 from django.core.exceptions import BadRequest
-from django.db.models import Count, Q, QuerySet
+from django.db.models import F, Func, IntegerField, OuterRef, Q, QuerySet, Subquery
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.defaultfilters import pluralize
+from django.urls import path
 
 from controlplane.dashboard.base import TenantView
-from controlplane.dashboard.differences import Block, difference, laid_out
-from controlplane.tool_versions import UNACCEPTED, Status, accept, tool_backends, tool_versions
-from tenants.models import Backend, Policy
+from controlplane.dashboard.paging import read_page
+from controlplane.dashboard.reviews import Review, reviews
+from controlplane.tool_versions import Status, accept, to_review, tool_backends, tool_versions, withdraw
+from gateway.mcp.tables import ToolVersion
+from tenants.models import Backend, Policy, Tenant
 from tenants.patterns import Names
 from tenants.roles import Permission
 
-# For each backend: on the page of them all, and on its own.
-SHOWN_AMONG_OTHERS = 12
-SHOWN_ALONE = 100
+SHOWN = 100
 # A definition is never cut short, so a page stops once it has passed this.
 _BYTES_FOR_EACH = 8 * 1024
 
 
-@dataclass
-class Row:
-    version: Any
-    description: str
-    blocks: list[Block]
-    # The version that the blocks compare it with.
-    earlier: Any
+class Row(NamedTuple):
+    review: Review
+    # It needs an admin, whether or not it is listed now.
+    waits: bool
     is_consequential: bool
     # The enforced approval policies that name it.
     asked_by: list[str]
-
-
-@dataclass
-class Card:
-    backend: Backend
-    is_pinned: bool
-    # Of the latest list: all its tools, and those that wait for an admin.
-    listed: int
-    waiting: int
-    rows: list[Row]
-    # Where the next page starts, if there is one.
-    next: int | None
-
-    @property
-    def waiting_rows(self) -> list[Row]:
-        return [row for row in self.rows if row.version.waits and row.version.is_listed]
 
 
 class ToolsPage(TenantView):
     permission = Permission.READ_CONFIG
 
     def get(self, request: HttpRequest) -> HttpResponse:
-        backends, name = tool_backends(self.tenant).order_by("name"), self.kwargs.get("backend")
-        approvals = Policy.active(self.tenant).filter(kind="approval", mode=Policy.Mode.ENFORCE)
-        self._approvals = {policy.name: Names(policy.spec["tools"], loose=True) for policy in approvals}
-        if name is None:
-            cards = [self._card(backend, 0, SHOWN_AMONG_OTHERS) for backend in backends]
-        else:
-            start = _number(request.GET.get("from", "0"), "from")
-            cards = [self._card(get_object_or_404(backends, name=name), start, SHOWN_ALONE)]
-        return self.page("dashboard/tools.html", cards=cards, is_alone=name is not None)
+        return self.page("dashboard/tools.html", page=read_page(request, _counted(self.tenant)))
 
-    def _card(self, backend: Backend, start: int, most: int) -> Card:
-        settings = backend.tool_settings()
-        is_pinned, consequential = settings.pin_tools, Names(settings.consequential, loose=True)
-        waits = Q(status__in=UNACCEPTED if is_pinned else [Status.CHANGED])
-        versions: QuerySet[Any] = tool_versions(self.tenant).filter(backend=backend).annotate(waits=waits)
-        counts = versions.filter(is_listed=True).aggregate(all=Count("pk"), waiting=Count("pk", filter=waits))
+
+class BackendView(TenantView):
+    permission = Permission.READ_CONFIG
+
+    backend: Backend
+
+    def fetch(self) -> None:
+        super().fetch()
+        self.require(self.permission)
+        self.backend = get_object_or_404(_counted(self.tenant), name=self.kwargs["backend"])
+
+    def versions(self) -> QuerySet[Any]:
+        return tool_versions(self.tenant).filter(backend=self.backend)
+
+    def waiting_statuses(self) -> list[str]:
+        return [Status.CHANGED, Status.NEW] if self.backend.tool_settings().pin_tools else [Status.CHANGED]
+
+    def rows(self, ids: Sequence[int]) -> list[Row]:
+        policies = Policy.active(self.tenant).filter(kind="approval", mode=Policy.Mode.ENFORCE)
+        asking = {policy.name: Names(policy.spec["tools"], loose=True) for policy in policies}
+        consequential = Names(self.backend.tool_settings().consequential, loose=True)
+        waiting = self.waiting_statuses()
+
+        def row(review: Review) -> Row:
+            tool = review.version.name
+            asked_by = sorted(name for name, tools in asking.items() if f"{self.backend}__{tool}" in tools)
+            return Row(review, review.version.status in waiting, tool in consequential, asked_by)
+
+        return list(map(row, reviews(self.tenant, ids)))
+
+    def chosen(self) -> QuerySet[Any]:
+        ids = {_number(text, "version") for text in self.request.POST.getlist("version")}
+        versions = self.versions().filter(pk__in=ids)
+        if not ids or versions.count() < len(ids):
+            raise Http404
+        return versions
+
+    def back(self) -> HttpResponse:
+        if self.request.POST.get("back") == "inbox":
+            return redirect("approvals", self.tenant.slug)
+        return redirect("backend_tools", self.tenant.slug, self.backend.name)
+
+
+class BackendTools(BackendView):
+    def get(self, request: HttpRequest) -> HttpResponse:
+        start = _number(request.GET.get("from", "0"), "from")
+        versions = self.versions().annotate(waits=Q(status__in=self.waiting_statuses()))
         ordered = versions.order_by("-is_listed", "-waits", "name", "-last_seen", "pk")
-        sizes = list(ordered.values_list("pk", "size")[start : start + most + 1])
+        sizes = list(ordered.values_list("pk", "size")[start : start + SHOWN + 1])
         shown: list[int] = []
-        room = most * _BYTES_FOR_EACH
-        for pk, size in sizes[:most]:
+        room = SHOWN * _BYTES_FOR_EACH
+        for pk, size in sizes[:SHOWN]:
             if room > 0:
                 shown.append(pk)
                 room -= size
-        rows = [
-            _row(version, versions, version.name in consequential, self._asking(backend, version.name))
-            for version in ordered.filter(pk__in=shown)
-        ]
-        following = start + len(shown) if len(shown) < len(sizes) else None
-        return Card(backend, is_pinned, counts["all"], counts["waiting"], rows, following)
+        rows = self.rows(shown)
+        return self.page(
+            "dashboard/backend_tools.html",
+            backend=self.backend,
+            rows=rows,
+            waiting=[row.review.version.pk for row in rows if row.waits and row.review.version.is_listed],
+            next=start + len(shown) if len(shown) < len(sizes) else None,
+        )
 
-    def _asking(self, backend: Backend, tool: str) -> list[str]:
-        return sorted(name for name, tools in self._approvals.items() if f"{backend.name}__{tool}" in tools)
+
+class ToolPage(BackendView):
+    def get(self, request: HttpRequest) -> HttpResponse:
+        version = get_object_or_404(self.versions().only("pk"), pk=self.kwargs["id"])
+        (row,) = self.rows([version.pk])
+        return self.page("dashboard/tool.html", backend=self.backend, row=row, version=row.review.version)
 
 
-class AcceptTools(TenantView):
+class AcceptTools(BackendView):
     permission = Permission.WRITE_CONFIG
 
     def post(self, request: HttpRequest) -> HttpResponse:
-        backend = get_object_or_404(tool_backends(self.tenant), name=self.kwargs["backend"])
-        ids = {_number(text, "version") for text in request.POST.getlist("version")}
-        versions = tool_versions(self.tenant).filter(backend=backend, pk__in=ids)
-        if not ids or versions.count() < len(ids):
-            raise Http404
-        if count := accept(self.actor, self.tenant, versions):
-            messages.success(request, f"You accepted {count} definition{pluralize(count)} of {backend}.")
+        if count := accept(self.actor, self.tenant, self.chosen()):
+            messages.success(request, f"You accepted {count} definition{pluralize(count)} of {self.backend}.")
         else:
             messages.info(request, "That was already accepted.")
-        return redirect("backend_tools", self.tenant.slug, backend.name)
+        return self.back()
 
 
-def _row(version: Any, versions: QuerySet[Any], is_consequential: bool, asked_by: list[str]) -> Row:
-    earlier = None
-    if version.status == Status.CHANGED:
-        trusted = versions.filter(name=version.name).exclude(status=Status.CHANGED)
-        earlier = trusted.order_by("-last_seen", "-pk").first()
-    if earlier:
-        blocks = difference(earlier.definition, version.definition)
-    else:
-        blocks = [Block("same", laid_out(version.definition))]
-    description = (json.loads(version.definition).get("description") or "")[:200]
-    return Row(version, description, blocks, earlier, is_consequential, asked_by)
+class WithdrawTools(BackendView):
+    permission = Permission.WRITE_CONFIG
+
+    def post(self, request: HttpRequest) -> HttpResponse:
+        if withdraw(self.actor, self.tenant, self.chosen()):
+            messages.success(request, "You withdrew the acceptance.")
+        else:
+            messages.info(request, "That was not accepted.")
+        return self.back()
+
+
+def _counted(tenant: Tenant) -> QuerySet[Any]:
+    """Tool backends with `listed` and `waiting`: the tools of the latest list, and those to review."""
+
+    def count(versions: QuerySet[ToolVersion]) -> Subquery:
+        total = Func("pk", function="COUNT", output_field=IntegerField())
+        return Subquery(versions.filter(backend=OuterRef("pk")).values(total=total))
+
+    listed = ToolVersion.unscoped.filter(last_seen__gte=F("backend__tool_list__listed_at"))
+    return tool_backends(tenant).annotate(listed=count(listed), waiting=count(to_review(tenant)))
 
 
 def _number(text: str, name: str) -> int:
     if not (text.isascii() and text.isdecimal() and len(text) < 16):
         raise BadRequest(f"{name} must be a number.")
     return int(text)
+
+
+pages = [
+    path("", ToolsPage.as_view(), name="tools"),
+    path("<str:backend>/", BackendTools.as_view(), name="backend_tools"),
+    path("<str:backend>/<int:id>/", ToolPage.as_view(), name="tool_version"),
+    path("<str:backend>/accept/", AcceptTools.as_view(), name="accept_tools"),
+    path("<str:backend>/withdraw/", WithdrawTools.as_view(), name="withdraw_tools"),
+]

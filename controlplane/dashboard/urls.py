@@ -12,6 +12,7 @@ from controlplane.dashboard import (
     tenant_settings,
     tools,
     views,
+    webhooks,
 )
 
 session_pages = [
@@ -27,13 +28,11 @@ tenant_pages: list[URLPattern | URLResolver] = [
     path("start/", start.StartPage.as_view(), name="start"),
     path("sessions/", sessions.SessionList.as_view(), name="sessions"),
     path("sessions/<uuid:id>/", include(session_pages)),
-    path("approvals/", approvals.ApprovalList.as_view(), name="approvals"),
-    path("approvals/<uuid:id>/", approvals.DecideApproval.as_view(), name="decide_approval"),
+    path("approvals/", include(approvals.pages)),
     path("backends/<str:backend>/consent/", include(consent.pages)),
     path("members/", include(members.pages)),
-    path("tools/", tools.ToolsPage.as_view(), name="tools"),
-    path("tools/<str:backend>/", tools.ToolsPage.as_view(), name="backend_tools"),
-    path("tools/<str:backend>/accept/", tools.AcceptTools.as_view(), name="accept_tools"),
+    path("tools/", include(tools.pages)),
+    path("webhooks/", include(webhooks.pages)),
     path("settings/", include(tenant_settings.pages)),
     path("receipts/", include(receipts.pages)),
     path("content-reads/", content_log.ContentLog.as_view(), name="content_reads"),
