@@ -30,5 +30,7 @@ BODIES: dict[str, dict[str, Any]] = {
     "members_partial_update": {"role": "admin"},
     "rest_keys_create": {"role": "auditor"},
     "revocations_create": {"agent": "helpdesk", "reason": "A key was leaked."},
+    "suspensions_create": {"agent": "helpdesk", "reason": "It answers wrongly."},
+    "tenant_partial_update": {"name": "Acme Labs"},
     "config_apply": {"file": "tenant: acme\nagents: [{name: helpdesk}]\n", "dry_run": True},
 }

@@ -14,6 +14,7 @@ from django.utils.module_loading import import_string
 from controlplane.deletion import erasing, tasks
 from controlplane.schedule import SCHEDULE
 from gateway.journal.errors import Quarantined
+from gateway.journal.reading import iter_bundle
 from gateway.models import Event, Session
 from tenants.actions.editing import editing
 from tenants.actions.keys import create_agent_key, rotate_agent_key
@@ -71,7 +72,7 @@ def test_every_row_goes_in_bounded_resumable_batches_and_another_tenant_stays_wh
     rival, request, monkeypatch
 ):
     _, theirs = use(rival)
-    evidence_of(theirs)
+    bundle = evidence_of(theirs).raw
     plant(rival)
     before = stored()
     acme = request.getfixturevalue("acme")
@@ -95,7 +96,7 @@ def test_every_row_goes_in_bounded_resumable_batches_and_another_tenant_stays_wh
     assert stored() == before
     deletion.refresh_from_db()
     assert (deletion.rows_removed, deletion.finished_at is not None) == (left, True)
-    assert evidence_of(theirs).receipt.model_calls == 6
+    assert b"".join(iter_bundle(theirs, content=True)) == bundle
     with CaptureQueriesContext(connection) as idle:
         tasks.erase_deleted_tenants()
     assert len(idle) == 1

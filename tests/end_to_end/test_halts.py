@@ -98,8 +98,7 @@ def test_a_suspension_cuts_and_refuses_on_every_route_until_it_is_lifted(tenant,
 
     assert leaving.delete().status == 200
     evidence = agent.evidence("job")
-    cut = [(event["outcome"], event["error"]["code"]) for event in evidence.of_type("call.finished")]
-    assert [each[1] for each in cut] == [code] * 3, cut
+    assert [event["error"]["code"] for event in evidence.of_type("call.finished")] == [code] * 3
     assert {event["kind"] for event in evidence.of_type("call.refused")} == {"model", "tools/call", "mcp"}
 
     assert tenant.rest.delete(f"suspensions/{suspension['id']}/").status_code == 204
