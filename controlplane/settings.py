@@ -161,6 +161,7 @@ TEMPLATES = [
                 "suspensions": "controlplane.dashboard.suspension_tags",
                 "formats": "controlplane.dashboard.formats",
                 "reference": "controlplane.api.reference.markup",
+                "changed_fields": "controlplane.dashboard.changed_fields",
             },
         },
     }

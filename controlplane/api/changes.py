@@ -1,9 +1,9 @@
 """The change log."""
 
-from django_filters import CharFilter, FilterSet
 from rest_framework import serializers
 
 from controlplane.api.base import TenantViewSet
+from controlplane.change_log import ChangeFilter
 from tenants.models import Change
 from tenants.roles import Permission
 
@@ -13,11 +13,6 @@ class ChangeSerializer(serializers.ModelSerializer[Change]):
         model = Change
         fields = ("id", "version", "time", "actor", "kind", "name", "before", "after", "secret_changed")
         read_only_fields = fields
-
-
-class ChangeFilter(FilterSet):  # type: ignore[misc]
-    kind = CharFilter()
-    name = CharFilter()
 
 
 class Changes(TenantViewSet):

@@ -1,22 +1,41 @@
-"""The bases of the pages that add, change and remove configuration."""
+"""The bases of the pages that list, add, change and remove configuration."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 from django.contrib import messages
-from django.core.exceptions import ValidationError
-from django.db.models import QuerySet
+from django.core.exceptions import BadRequest, ValidationError
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 
+from controlplane.change_log import changes_of, changes_since, log_position
 from controlplane.dashboard.base import TenantView
 from controlplane.dashboard.forms import Form
+from controlplane.dashboard.paging import Page, read_page
 from controlplane.versions import last_change, version_of
 from tenants.actions.editing import Edit, editing, refuse_if_taken
-from tenants.models import Configured, Retirable
+from tenants.models import Change, Configured, Retirable
 from tenants.roles import Permission
 
 T = TypeVar("T", bound=Configured)
+
+RECENT_CHANGES = 5
+
+
+def listed(request: HttpRequest, rows: QuerySet[Any]) -> Page:
+    try:
+        return read_page(request, rows)
+    except ValidationError as error:
+        raise BadRequest(error.messages[0]) from None
+
+
+def searched(request: HttpRequest, rows: QuerySet[Any], *columns: str) -> QuerySet[Any]:
+    """The rows that hold the search box's text in one of these columns."""
+    if text := request.GET.get("q", "").strip()[:300]:
+        return rows.filter(Q(*((f"{column}__icontains", text) for column in columns), _connector=Q.OR))
+    return rows
 
 
 class ConfigView(TenantView, Generic[T]):
@@ -53,10 +72,53 @@ class ConfigView(TenantView, Generic[T]):
         return redirect(self.listing, self.tenant.slug)
 
 
+class Listing(ConfigView[T]):
+    """A paged list with a search box. Its template extends dashboard/listing.html."""
+
+    template: ClassVar[str]
+    search_in: ClassVar[tuple[str, ...]] = ("name",)
+    # Parameters that other pages' links narrow it by, each with the column that must equal it.
+    narrowed_by: ClassVar[Mapping[str, str]] = {}
+
+    def found(self) -> QuerySet[T]:
+        exact = {self.narrowed_by[name]: value for name, value in self._narrowing()}
+        return searched(self.request, self.rows().filter(**exact), *self.search_in)
+
+    def context(self, rows: list[Any]) -> dict[str, Any]:
+        return {}
+
+    def get(self, request: HttpRequest) -> HttpResponse:
+        page = listed(request, self.found())
+        return self.page(self.template, page=page, narrowing=self._narrowing(), **self.context(page.rows))
+
+    def _narrowing(self) -> list[tuple[str, str]]:
+        return [(name, value) for name in self.narrowed_by if (value := self.request.GET.get(name))]
+
+
+@dataclass(frozen=True)
+class Start:
+    """A ready template for a new object's form."""
+
+    title: str = ""
+    values: dict[str, Any] = field(default_factory=dict)
+    note: str = ""
+    # Shown in the fields that only the user can fill.
+    examples: dict[str, str] = field(default_factory=dict)
+
+
 class Editor(ConfigView[T]):
     """Adds an object, or changes the one that the URL names. Readers get the form disabled."""
 
     template: ClassVar[str] = "dashboard/editor.html"
+    # The templates on offer, by their group's title and then by name.
+    starts: ClassVar[Mapping[str, Mapping[str, Start]]] = {}
+    # The URL name of the page that a new object opens on, where there is more to do. Otherwise its list.
+    opens_new: ClassVar[str] = ""
+
+    @property
+    def start(self) -> Start:
+        chosen = "" if self.target else self.request.GET.get("template", "")
+        return next((group[chosen] for group in self.starts.values() if chosen in group), Start())
 
     def form(self, data: Mapping[str, Any] | None) -> Form:
         raise NotImplementedError
@@ -68,7 +130,14 @@ class Editor(ConfigView[T]):
         return {}
 
     def saved(self, target: T) -> HttpResponse:
-        return self.back_to_list(f'The {target.noun} "{target}" was {"saved" if self.target else "added"}.')
+        to_list = self.back_to_list(
+            f'The {target.noun} "{target}" was {"saved" if self.target else "added"}.'
+        )
+        return (
+            redirect(self.opens_new, self.tenant.slug, str(target))
+            if self.opens_new and not self.target
+            else to_list
+        )
 
     def get(self, request: HttpRequest) -> HttpResponse:
         if self.target is None:
@@ -85,7 +154,7 @@ class Editor(ConfigView[T]):
                         self.target = self.locked_target()
                         if (version := version_of(self.target)) != seen:
                             # With the new version, so that saving again is a knowing choice.
-                            return self.show(form, version, status=409, overtaken_by=last_change(self.target))
+                            return self.show(form, version, status=409, **self._overtaking(self.target))
                     elif self.lookup == "name":
                         refuse_if_taken(self.rows().filter(**{"name": form.cleaned_data["name"]}), "name")  # noqa: PIE804
                     saved = self.save(edit, form)
@@ -95,10 +164,23 @@ class Editor(ConfigView[T]):
         return self.show(form, seen, status=400)
 
     def show(self, form: Form, seen: str, *, status: int = 200, **context: Any) -> HttpResponse:
-        shared = {"form": form, "seen": seen, "target": self.target, "noun": self.model.noun}
+        shared = {
+            "form": form,
+            "seen": seen,
+            "opened": self.request.POST.get("opened") if status == 400 else log_position(self.tenant),
+            "target": self.target,
+            "starts": {} if self.target else self.starts,
+            "start": self.start,
+            "noun": self.model.noun,
+            "recent_changes": changes_of(self.target)[:RECENT_CHANGES] if self.target else (),
+        }
         return self.page(
             self.template, status=status, listing=self.listing, **shared | self.context() | context
         )
+
+    def _overtaking(self, target: T) -> dict[str, Change | list[Change] | None]:
+        since = changes_since(changes_of(target), self.request.POST.get("opened", ""))
+        return {"overtaken_by": last_change(target), "their_changes": list(since[:RECENT_CHANGES])}
 
 
 class Removal(ConfigView[T]):
@@ -106,6 +188,7 @@ class Removal(ConfigView[T]):
 
     permission = Permission.WRITE_CONFIG
 
+    template: ClassVar[str] = "dashboard/removal.html"
     verb: ClassVar[str] = "Delete"
     consequence: ClassVar[str]
 
@@ -117,11 +200,11 @@ class Removal(ConfigView[T]):
 
     def post(self, request: HttpRequest) -> HttpResponse:
         try:
-            with editing(self.actor, self.tenant) as edit:
+            with editing(self.actor, self.tenant, self.permission) as edit:
                 self.remove(edit, self.locked_target())
         except ValidationError as error:
             return self.show(status=409, problems=error.messages)
         return self.back_to_list(f'The {self.model.noun} "{self.target}" was {self.verb.lower()}d.')
 
     def show(self, **context: Any) -> HttpResponse:
-        return self.page("dashboard/removal.html", view=self, **context)
+        return self.page(self.template, view=self, **context)

@@ -14,6 +14,7 @@ from controlplane.dashboard import (
     views,
     webhooks,
 )
+from controlplane.dashboard.configuration import urls as configuration_urls
 
 session_pages = [
     path("", sessions.SessionDetail.as_view(), name="session"),
@@ -29,6 +30,7 @@ tenant_pages: list[URLPattern | URLResolver] = [
     path("sessions/", sessions.SessionList.as_view(), name="sessions"),
     path("sessions/<uuid:id>/", include(session_pages)),
     path("approvals/", include(approvals.pages)),
+    path("", include(configuration_urls.pages)),
     path("backends/<str:backend>/consent/", include(consent.pages)),
     path("members/", include(members.pages)),
     path("tools/", include(tools.pages)),

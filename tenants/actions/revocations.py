@@ -4,7 +4,9 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.utils import timezone
 
+from tenants.actions.agents import CHUNK_SIZE
 from tenants.actions.editing import Edit, append_revocation, editing
 from tenants.actions.keys import find_agent
 from tenants.keys import AGENT_KEY_PREFIX, REST_KEY_PREFIX
@@ -25,34 +27,47 @@ def revoke(edit: Edit, *, reason: str = "", **targets: Any) -> Revocation:
     if len(given) != 1 or given[0][0] not in TARGETS:
         raise ValidationError(f"Give exactly one of: {', '.join(TARGETS)}.")
     ((kind, target),) = given
-    try:
-        (validate_printable if kind == Kind.SUBJECT else validate_identifier)(target)
-    except ValidationError as error:
-        raise ValidationError({kind: error.messages}) from None
-
-    if kind != Kind.AGENT and target.startswith(_CREDENTIAL_PREFIXES):
-        # It would revoke nothing, and could publish a credential in the receipt.
-        raise ValidationError({kind: "Give an id or a name. /v1/revoke takes a key or token itself."})
-
-    keys = AgentKey.active(edit.tenant).select_related("agent").order_by("id")
-    falling: list[AgentKey] = []
-    covers = ""
-    match kind:
-        case Kind.KEY:
-            return _revoke_key(edit, _find_key(edit, target), reason)
-        case Kind.SUBJECT:
-            journal_key, name = edit.tenant.journal_key(), revocable_name(target)
-            subjects = keys.values_list("pk", "subject")
-            falling = list(keys.filter(pk__in=[pk for pk, each in subjects if revocable_name(each) == name]))
-            target, covers = subject_key(journal_key, target), subject_key(journal_key, name)
-        case Kind.AGENT:
-            falling = list(keys.filter(agent=find_agent(edit, target, kind)))
-    key_ids = [key.pk for key in falling if edit.remove_alone(key)]
+    falling, covers = what_falls(edit, kind, target), ""
+    if kind == Kind.KEY:
+        return _revoke_key(edit, _find_key(edit, target), reason)
+    if kind == Kind.SUBJECT:
+        journal_key = edit.tenant.journal_key()
+        target, covers = subject_key(journal_key, target), subject_key(journal_key, revocable_name(target))
+    # Together, so that thousands hold the tenant's lock briefly. They were read under it.
+    key_ids = [key.pk for key in falling]
+    for start in range(0, len(key_ids), CHUNK_SIZE):
+        AgentKey.of(edit.tenant).filter(pk__in=key_ids[start : start + CHUNK_SIZE]).update(
+            retired_at=timezone.now()
+        )
+    for key in falling:
+        edit.record(key.noun, str(key), key.describe(), None)
     revocation = append_revocation(
         edit.tenant, edit.actor.public_name, kind, target, covers=covers, key_ids=key_ids, reason=reason
     )
     edit.saved(revocation)
     return revocation
+
+
+def what_falls(edit: Edit, kind: str, target: str) -> list[AgentKey]:
+    """Check the target, and find the keys that revoking it would end. It only reads."""
+    try:
+        (validate_printable if kind == Kind.SUBJECT else validate_identifier)(target)
+    except ValidationError as error:
+        raise ValidationError({kind: error.messages}) from None
+    if kind != Kind.AGENT and target.startswith(_CREDENTIAL_PREFIXES):
+        # It would revoke nothing, and could publish a credential in the receipt.
+        raise ValidationError({kind: "Give an id or a name. /v1/revoke takes a key or token itself."})
+
+    keys = AgentKey.active(edit.tenant).select_related("agent").order_by("id")
+    match kind:
+        case Kind.KEY:
+            return list(keys.filter(pk=_find_key(edit, target).pk))
+        case Kind.SUBJECT:
+            name, subjects = revocable_name(target), keys.values_list("pk", "subject")
+            return list(keys.filter(pk__in=[pk for pk, each in subjects if revocable_name(each) == name]))
+        case Kind.AGENT:
+            return list(keys.filter(agent=find_agent(edit, target, kind)))
+    return []
 
 
 def revoke_held_key(key: AgentKey) -> Revocation:

@@ -32,14 +32,14 @@ def _field_lines(change: Change) -> Iterator[str]:
         old, new = before.get(field), after.get(field)
         if change.before is None:
             if new is not False or change.kind == Policy.noun:
-                yield f"{field}: {_show(new)}"
+                yield f"{field}: {show_value(new)}"
         elif _exact(old) == _exact(new):
             continue
         elif lines := _item_lines(field, old, new):
             yield from lines
         else:
             yield f"{field}: " + " -> ".join(
-                absent if value is None else _show(value) for value in (old, new)
+                absent if value is None else show_value(value) for value in (old, new)
             )
 
 
@@ -59,8 +59,8 @@ def _item_lines(field: str, old: Any, new: Any) -> list[str]:
         return []
     olds, news = ({_exact(item): item for item in items} for items in (old, new))
     return [
-        *(f"{field}: - {_show(item)}" for key, item in olds.items() if key not in news),
-        *(f"{field}: + {_show(item)}" for key, item in news.items() if key not in olds),
+        *(f"{field}: - {show_value(item)}" for key, item in olds.items() if key not in news),
+        *(f"{field}: + {show_value(item)}" for key, item in news.items() if key not in olds),
     ]
 
 
@@ -68,9 +68,11 @@ def _exact(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 
 
-def _show(value: Any) -> str:
+def show_value(value: Any) -> str:
     if isinstance(value, list):
-        return f"[{', '.join(map(_show, value))}]"
+        return f"[{', '.join(map(show_value, value))}]"
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_show(item)}" for key, item in value.items() if item != "") + "}"
+        return (
+            "{" + ", ".join(f"{key}: {show_value(item)}" for key, item in value.items() if item != "") + "}"
+        )
     return value if isinstance(value, str) else json.dumps(value)
