@@ -8,7 +8,6 @@ from django.http import HttpResponse
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.plumbing import get_doc
 from drf_spectacular.renderers import OpenApiJsonRenderer, OpenApiJsonRenderer2, OpenApiYamlRenderer
-from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
@@ -35,7 +34,7 @@ _kept = cache(build_document)
 
 
 @cache
-def _rendered(renderer: type[BaseRenderer]) -> Any:
+def _rendered(renderer: Any) -> Any:
     return renderer().render(document(), renderer.media_type, {})
 
 

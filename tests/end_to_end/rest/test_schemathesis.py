@@ -1,0 +1,163 @@
+"""Schemathesis against a real server and a tenant that has something of everything."""
+
+import json
+import re
+import subprocess
+from collections import defaultdict
+from pathlib import Path
+from pprint import pformat
+from urllib.parse import quote
+
+import pytest
+import schemathesis
+from aiohttp import web
+
+from controlplane.api.examples import BODIES
+from controlplane.api.reference.operations import resources
+from tests.end_to_end.rest.steering import EDGES, Steering, confined
+from tests.support.server import PRICE, PROGRAMS
+from tests.support.threaded_server import ThreadedServer
+
+CHECKS = [
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_headers_conformance",
+    "response_schema_conformance",
+]
+APPROVAL = {"name": "refunds", "kind": "approval", "tools": ["shop__refund"], "wait_seconds": 0}
+
+
+class Sink(ThreadedServer):
+    """The only server that a fuzzed tenant is ever configured to call."""
+
+    async def handle(self, request):
+        return web.json_response({"data": [], "keys": []})
+
+
+@pytest.fixture
+def sink():
+    with Sink() as sink:
+        yield f"http://127.0.0.1:{sink.port}"
+
+
+@pytest.fixture
+def populate(provider, scripted, sink):
+    def populate(new_tenant):
+        shop = scripted("modern")
+        shop.add("refund")
+        tenant = new_tenant(
+            [{"name": "provider", "kind": "openai", "url": provider.url}, shop.config("shop")],
+            models=[{"name": "m", "targets": [{"backend": "provider"}], "price": PRICE}],
+            agents=[{"name": name, "backends": ["shop"]} for name in ("helpdesk", "bot")],
+        )
+        tenant.add("members", email="colleague@example.com", role="owner")
+        tenant.add("policies", **BODIES["policies_create"], max_turns=4, alert_at=[25])
+        tenant.add("policies", **APPROVAL, approvers=["colleague@example.com"])
+        agent = tenant.agent(subject="customer-7")
+        agent.chat(session="done").raise_for_status()
+        agent.close("done").raise_for_status()
+        agent.chat(session="open").raise_for_status()
+        assert tenant.client("shop").try_call("refund", {"amount": 900}).denial == "approval_pending"
+        tenant.add("revocations", instance="gone")
+        tenant.add("issuers", **confined(BODIES["issuers_create"], sink))
+        return tenant
+
+    return populate
+
+
+def fuzz(tenant, sink, folder, *options):
+    server, statuses = tenant.servers[0], folder / "statuses"
+    plan = {"url": str(tenant.rest.base_url), "key": tenant.rest_key, "sink": sink, "statuses": str(statuses)}
+    run = subprocess.run(
+        [
+            *(PROGRAMS / "schemathesis", "run", f"{server.origin}/api/v1/schema/", *options),
+            *("--header", f"Authorization: Bearer {tenant.rest_key}", "--checks", ",".join(CHECKS)),
+            *("--generation-database", "none", "--generation-with-security-parameters", "false"),
+            *("--suppress-health-check", "all", "--no-shrink", "--max-redirects", "0", "--no-color"),
+        ],
+        env={
+            "HOME": str(folder),
+            "PYTHONPATH": str(Path(__file__).parents[3]),
+            "SCHEMATHESIS_HOOKS": "tests.end_to_end.rest.steering",
+            "FUZZ_PLAN": json.dumps(plan),
+        },
+        cwd=folder,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout + run.stderr + server.log
+    seen = defaultdict(set)
+    for operation, status in map(str.split, statuses.read_text().splitlines()):
+        seen[operation].add(int(status))
+    paths = server.http.get("/api/v1/schema/").json()["paths"]
+    operations = {operation["operationId"] for path in paths.values() for operation in path.values()}
+    never_worked = {name: seen[name] for name in operations if min(seen[name], default=400) >= 300}
+    assert not never_worked, "Populate the tenant for these, or give them an example."
+    assert tenant.rest.get("agents/").is_success
+    assert set(re.findall(r"https?://([^:/]+)", tenant.rest.get("config/").text)) == {"127.0.0.1"}
+
+
+def test_a_short_run_finds_nothing(new_tenant, populate, sink, tmp_path):
+    fuzz(populate(new_tenant), sink, tmp_path, "--phases=fuzzing", "--max-examples=5", "--seed=1")
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def tenant(request, populate):
+    if request.param == "sqlite":
+        return populate(request.getfixturevalue("new_tenant"))
+    return populate(request.getfixturevalue("cluster").new_tenant)
+
+
+@pytest.mark.slow
+def test_a_long_run_finds_nothing(tenant, sink, tmp_path):
+    options = ("--phases=examples,coverage,fuzzing", "--max-examples=50", "--continue-on-failure")
+    fuzz(tenant, sink, tmp_path, *options, "--seed=2")
+
+
+@pytest.mark.slow
+def test_no_edge_value_in_any_field_or_parameter_breaks_an_answer(tenant, sink):
+    """Random cases seldom put one bad value into a request that is otherwise right."""
+    steering = Steering(str(tenant.rest.base_url), tenant.rest_key, sink)
+    schema = schemathesis.openapi.from_url(f"{tenant.servers[0].origin}/api/v1/schema/")
+    faults = {}
+    for operation in (each for resource in resources().values() for each in resource.operations):
+        checked = schema[operation.path][operation.method]
+        case = checked.Case(path_parameters={"tenant": tenant.slug})
+        steering.address(case)
+        for place, path, query, body in _edge_requests(operation, case.path_parameters, steering):
+            url = f"{tenant.servers[0].origin}{operation.path.format(**path)}?{query}"
+            content = None if body is None else json.dumps(confined(body, sink))
+            answer = tenant.rest.request(
+                operation.method, url, content=content, headers={"Content-Type": "application/json"}
+            )
+            if answer.status_code >= 500 or not checked.is_valid_response(answer):
+                faults.setdefault(
+                    (operation.id, place), (answer.status_code, url, content, answer.text[:300])
+                )
+    assert not faults, pformat(faults, width=200) + tenant.servers[0].log
+
+
+def _edge_requests(operation, path, steering):
+    """Each is its changed place, its path parameters, its query and its body."""
+    for edge in EDGES:
+        if isinstance(edge, str | int | float):
+            text = quote(str(edge), safe="", errors="surrogatepass")
+            for parameter in operation.parameters:
+                body = steering.example(operation.id)
+                if parameter.within == "?":
+                    yield parameter.name, path, f"{parameter.name}={text}", body
+                elif parameter.name in path and text:
+                    yield parameter.name, path | {parameter.name: text}, "", body
+        for field in operation.body[0].fields if operation.body else ():
+            steps = (field.within + field.name).replace("[]", ".[]").split(".")
+            yield ".".join(steps), path, "", _holding(steering.example(operation.id), steps, edge)
+
+
+def _holding(value, steps, edge):
+    if not steps:
+        return edge
+    step, *deeper = steps
+    if step == "[]":
+        return [_holding(value[0] if value else None, deeper, edge)]
+    return (value or {}) | {step: _holding((value or {}).get(step), deeper, edge)}
