@@ -49,9 +49,9 @@ def test_a_link_never_opens_an_existing_account(owner, outsider, acme):
         assert browser.post(link, CHOSEN).url.startswith("/accounts/login/?next=/accounts/invitation/")
         assert who(browser) is None
     assert not account("outsider").has_usable_password()
-    assert outsider.get("/tenants/acme/sessions/").status_code == 404
+    assert outsider.get("/tenants/acme/members/leave/").status_code == 404
     assert outsider.post(link).url == "/tenants/acme/"
-    assert outsider.get("/tenants/acme/sessions/").status_code == 200
+    assert outsider.get("/tenants/acme/members/leave/").status_code == 200
 
 
 def test_an_account_made_meanwhile_is_not_opened_either(owner, rival):
