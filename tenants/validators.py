@@ -67,6 +67,11 @@ def validate_oauth_url(url: str) -> None:
 
 
 def validate_webhook_url(url: str) -> None:
+    try:
+        urlsplit(url).port  # noqa: B018
+    except ValueError:
+        # The parser's own message quotes a part of it.
+        raise ValidationError("This is not a URL: its host or port is malformed.") from None
     _validate_private_way(url, "https://example.com/hooks/countersign", "the URL and the events are private")
 
 

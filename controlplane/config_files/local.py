@@ -15,6 +15,7 @@ from tenants.config_file.reading import Config, read_config
 from tenants.models import AddressAllowance, Backend, Change, Tenant
 from tenants.roles import COMMAND_LINE, Actor
 from tenants.validators import host_and_port
+from tenants.webhooks import Webhook
 
 # What decides where a variable's value is sent.
 _DESTINATION = ("api_key_env", "url", "auth")
@@ -73,6 +74,20 @@ def variables_named_by_others(tenant: Tenant) -> Iterator[str]:
                 f'Applying this file gives the backend "{backend}" your {backend.api_key_env}. '
                 f"Check it first: {actor} last set that variable's name, or where the key goes."
             )
+    yield from _webhook_variables_named_by_others(tenant)
+
+
+def _webhook_variables_named_by_others(tenant: Tenant) -> Iterator[str]:
+    for webhook in Webhook.active(tenant).order_by("name"):
+        changes = Change.of(tenant).filter(kind=Webhook.noun, name=webhook.name).order_by("-id")
+        for part in ("url_env", "secret_env"):
+            if variable := getattr(webhook, part):
+                actor = next(each.actor for each in changes if (each.before or {}).get(part) != variable)
+                if actor != COMMAND_LINE.name:
+                    yield printable(
+                        f'Applying this file gives the webhook "{webhook}" your {variable}. '
+                        f"Check it first: {actor} last set that variable's name."
+                    )
 
 
 def _summary(config: Config, outcome: Outcome, dry_run: bool) -> str:

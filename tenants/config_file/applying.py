@@ -19,6 +19,7 @@ from tenants.actions.policies import (
 )
 from tenants.actions.routes import retire_route, save_route
 from tenants.actions.tenants import create_tenant
+from tenants.actions.webhooks import retire_webhook
 from tenants.config_file.reading import (
     NOT_A_VARIABLE,
     AgentEntry,
@@ -29,6 +30,7 @@ from tenants.config_file.reading import (
 )
 from tenants.config_file.stored import Stored, load_stored
 from tenants.config_file.values import Value
+from tenants.config_file.webhooks import apply_webhook
 from tenants.models import (
     SERVED_MODEL_KINDS,
     TOOL_KINDS,
@@ -110,10 +112,11 @@ class _Application:
         models = [row for name, row in stored.models.items() if name not in config.models.names]
         backends = [row for name, row in stored.backends.items() if name not in config.backends.names]
         policies = [row for row in stored.policies.values() if self._lacks(row)]
+        kept_webhooks = self._apply_webhooks()
         if not self._prune:
             self._save_entries()
             unlisted: list[Backend | ModelRoute | Agent | Policy] = [*backends, *models, *agents, *policies]
-            return [f"{row.noun} {row.name}" for row in unlisted]
+            return [f"{row.noun} {row.name}" for row in unlisted] + kept_webhooks
         for policy in policies:
             retire_policy(self._edit, policy)
         for agent in agents:
@@ -126,6 +129,19 @@ class _Application:
             for backend in backends:
                 retire_backend(self._edit, backend)
         return []
+
+    def _apply_webhooks(self) -> list[str]:
+        """Returns those that the file lacks and that were kept."""
+        # A deleted URL cannot be had again, so a file that never speaks of webhooks leaves them alone.
+        if not self._config.has_key("webhooks"):
+            return []
+        section, stored = self._config.webhooks, self._stored.webhooks
+        unlisted = [row for name, row in stored.items() if name not in section.names]
+        while self._prune and unlisted:
+            retire_webhook(self._edit, unlisted.pop(0))
+        for entry in section.entries:
+            apply_webhook(self._edit, entry, stored.get(entry.name), self._variables)
+        return [f"{row.noun} {row.name}" for row in unlisted]
 
     def _lacks(self, policy: Policy) -> bool:
         if self._config.has_policies_key:

@@ -7,6 +7,7 @@ from typing import Any
 from tenants.actions.backends import SETTINGS
 from tenants.config_file.findings import printable
 from tenants.models import Change, Policy
+from tenants.webhooks import Webhook
 
 _SIGNS = {"added": "+", "changed": "~", "removed": "-"}
 # The heading gives the name, and a line of its own says when the key changed.
@@ -19,7 +20,9 @@ def describe_change(change: Change) -> Iterator[str]:
     if change.after is not None:
         for line in _field_lines(change):
             yield f"    {printable(line)}"
-    if change.secret_changed:
+    if change.secret_changed and change.kind == Webhook.noun:
+        yield f"    URL or secret: {'replaced' if change.before else 'stored'} (not shown)"
+    elif change.secret_changed:
         had_key = change.before and change.before["has_api_key"]
         yield f"    key: {'replaced' if had_key else 'stored'} (not shown)"
 
@@ -31,7 +34,7 @@ def _field_lines(change: Change) -> Iterator[str]:
         absent = "(default)" if change.kind == Policy.noun or field in SETTINGS else "(none)"
         old, new = before.get(field), after.get(field)
         if change.before is None:
-            if new is not False or change.kind == Policy.noun:
+            if new is not False or change.kind in (Policy.noun, Webhook.noun):
                 yield f"{field}: {show_value(new)}"
         elif _exact(old) == _exact(new):
             continue

@@ -12,6 +12,7 @@ from tenants.models import Policy, Tenant
 from tenants.policies.kinds import read_spec
 from tenants.policies.scalars import NUMBER
 from tenants.policies.shapes import given_fields
+from tenants.webhooks import Topic, Webhook
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -58,7 +59,7 @@ def export_config(tenant: Tenant) -> str:
         ],
         "agents": [_without_defaults(**row.describe()) for row in stored.agents.values()],
         "policies": [_policy(row) for row in stored.policies.values()],
-    }
+    } | _without_defaults(webhooks=[_webhook(row) for row in stored.webhooks.values()])
     # Lists are indented as in the docs, so that an example can be pasted at the end of one.
     return "".join(
         f"{key}:\n{indent(as_yaml(value), '  ')}"
@@ -76,6 +77,16 @@ def _policy(row: Policy) -> dict[str, Any]:
     mode = row.mode != Policy.Mode.ENFORCE and row.mode
     common = _without_defaults(name=row.name, kind=row.kind, mode=mode, agents=row.agents)
     return common | given_fields(read_spec(row.kind, row.spec))
+
+
+def _webhook(row: Webhook) -> dict[str, Any]:
+    return _without_defaults(
+        name=row.name,
+        url_env=row.url_env,
+        secret_env=row.secret_env,
+        format=row.format != Webhook.Format.JSON and row.format,
+        events=row.events != Topic.values and row.events,
+    ) | ({} if row.enabled else {"enabled": False})
 
 
 def _load_one_version(tenant: Tenant) -> Stored:

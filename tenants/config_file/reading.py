@@ -18,6 +18,7 @@ from tenants.policies.kinds import KINDS
 from tenants.policies.reading import InvalidSpec, read_written
 from tenants.policies.rules import Authzen
 from tenants.tool_settings import ToolSettings
+from tenants.webhooks import Topic, Webhook
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 NOT_A_VARIABLE = (
@@ -75,6 +76,15 @@ class PolicyEntry(Entry):
         return [(self.spec.backend, self.source["backend"])] if isinstance(self.spec, Authzen) else []
 
 
+@dataclass(frozen=True)
+class WebhookEntry(Entry):
+    url_env: str
+    secret_env: str
+    format: str
+    events: list[str]
+    enabled: bool
+
+
 EntryT = TypeVar("EntryT", bound=Entry)
 
 
@@ -96,10 +106,14 @@ class Config:
     models: Section[ModelEntry]
     agents: Section[AgentEntry]
     policies: Section[PolicyEntry]
+    webhooks: Section[WebhookEntry]
 
     @property
     def has_policies_key(self) -> bool:
-        return isinstance(self.source.node.value, dict) and "policies" in self.source.node.value
+        return self.has_key("policies")
+
+    def has_key(self, key: str) -> bool:
+        return isinstance(self.source.node.value, dict) and key in self.source.node.value
 
 
 def read_config(source: bytes) -> Config:
@@ -109,7 +123,7 @@ def read_config(source: bytes) -> Config:
     if not root.is_given:
         root.mistake('The file is empty. Start it with the tenant\'s name, such as "tenant: acme".')
         raise findings.error()
-    root.check_keys(["tenant"], ["backends", "models", "agents", "policies"], ignoring="x-")
+    root.check_keys(["tenant"], ["backends", "models", "agents", "policies", "webhooks"], ignoring="x-")
     if isinstance(policies := root["policies"].node.value, list) and len(policies) > MAX_POLICIES:
         root["policies"].mistake(TOO_MANY)
         raise findings.error()
@@ -121,6 +135,7 @@ def read_config(source: bytes) -> Config:
         _section(root["models"], _model),
         _section(root["agents"], _agent),
         _section(root["policies"], _policy),
+        _section(root["webhooks"], _webhook),
     )
     if not config.tenant and findings.mistakes:
         raise findings.error()
@@ -205,3 +220,29 @@ def _policy(item: Value) -> PolicyEntry:
     agents = [agent.text() for agent in item["agents"].items()]
     mode = item["mode"].text() if item["mode"].is_given else Policy.Mode.ENFORCE.value
     return PolicyEntry(item, item["name"].text(), kind, mode, agents, spec)
+
+
+def _webhook(item: Value) -> WebhookEntry:
+    secret_keys = [key for key in ("url", "secret") if item[key].is_given]
+    item.check_keys(["name"], ["url_env", "secret_env", "format", "events", "enabled", *secret_keys])
+    variables = []
+    for key, what in (("url", "URL"), ("secret", "secret")):
+        if key in secret_keys:
+            item[key].mistake(f"Keep the {what} out of this file. Put it in a variable, named in {key}_env.")
+        if (variable := item[f"{key}_env"].text()) and not _VARIABLE_NAME.fullmatch(variable):
+            item[f"{key}_env"].mistake(not_a_variable(what))
+        variables.append(variable)
+    url_env, secret_env = variables
+    return WebhookEntry(
+        item,
+        item["name"].text(),
+        url_env,
+        secret_env,
+        item["format"].text() if item["format"].is_given else Webhook.Format.JSON.value,
+        [event.text() for event in item["events"].items()] if item["events"].is_given else Topic.values,
+        item["enabled"].flag() if item["enabled"].is_given else True,
+    )
+
+
+def not_a_variable(what: str) -> str:
+    return f"Give the name of an environment variable that holds the {what}, with no $."

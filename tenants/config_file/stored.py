@@ -6,8 +6,9 @@ from typing import TypeVar
 from django.db.models import QuerySet
 
 from tenants.models import Agent, Backend, ModelRoute, Policy, Tenant
+from tenants.webhooks import Webhook
 
-Named = TypeVar("Named", Backend, ModelRoute, Agent, Policy)
+Named = TypeVar("Named", Backend, ModelRoute, Agent, Policy, Webhook)
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Stored:
     models: dict[str, ModelRoute]
     agents: dict[str, Agent]
     policies: dict[str, Policy]
+    webhooks: dict[str, Webhook]
 
 
 def load_stored(tenant: Tenant) -> Stored:
@@ -25,6 +27,7 @@ def load_stored(tenant: Tenant) -> Stored:
         _by_name(ModelRoute.active(tenant).prefetch_related("targets__backend")),
         _by_name(Agent.active(tenant).prefetch_related("backends")),
         _by_name(Policy.active(tenant)),
+        _by_name(Webhook.active(tenant)),
     )
 
 

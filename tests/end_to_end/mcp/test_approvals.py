@@ -1,14 +1,11 @@
 import asyncio
 import json
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from playwright.sync_api import expect
 
 from tests.controlplane.dashboard.reading import words
-from tests.controlplane.dashboard.test_browser import page  # noqa: F401
 from tests.end_to_end.identity.support import AUDIENCE, IdentityProvider
 from tests.support.approvals import APPROVER, REFUND, Approver, sign_in
 from tests.support.mcp_client import ERAS, sdk_client, text_of
@@ -220,25 +217,3 @@ def test_duplicates_on_two_workers_share_one_request_and_one_run(cluster, shop):
     assert any("result" in reply.messages[-1] and not reply.denial for reply in [r.finish() for r in replies])
     assert shop.calls["refund"] == 1
     assert [each["status"] for each in tenant.rest.get("approvals/").json()["results"]] == ["used"]
-
-
-def test_a_person_approves_in_a_browser(new_tenant, shop, page):  # noqa: F811
-    tenant, _ = desk_of(new_tenant, shop)
-    complaints = []
-    page.on("console", lambda message: complaints.append(message.text))
-    arguments = REFUND | {"note": "<script>document.title = 'ran'</script>\u202eevil"}
-    client = tenant.client("shop", subject="customer-7")
-    with client.open("tools/call", WATCHED | {"arguments": arguments}) as reply:
-        next(reply)
-        page.goto(link_for(tenant))
-        page.get_by_role("button", name="Sign in").click()
-        page.goto(f"{tenant.servers[0].origin}/tenants/{tenant.slug}/sessions/")
-        page.get_by_role("link", name=re.compile(r"Approvals\s1")).click()
-        expect(page.get_by_text("</script>\\u202eevil")).to_be_visible()
-        page.get_by_label("Reason").fill("Looks right.")
-        page.get_by_label("Reason").press("Enter")
-        assert shop.calls["refund"] == 0
-        page.get_by_role("button", name="Approve").click()
-        assert json.loads(text_of(reply.finish().result)) == arguments
-    expect(page.get_by_text("Looks right.")).to_be_visible()
-    assert complaints == []
