@@ -6,7 +6,7 @@
   const FORBIDDEN = 4403;
   const regions = () => [...document.querySelectorAll("[id][data-live]")];
   let socket, reconnection, failures = 0, isBarred = false;
-  let isStale = false, isFetching = false, notBefore = 0, timer;
+  let isStale = false, isFetching = false, notBefore = 0, stillUntil = 0, timer;
 
   function show(state) {
     mark.hidden = !state;
@@ -80,7 +80,7 @@
     isBarred = !reply.ok;
     if (isBarred) return;
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-    if (regions().some(isInUse)) return void (isStale = true);
+    if (regions().some(isInUse) || performance.now() < stillUntil) return void (isStale = true);
     const focused = document.activeElement, purpose = purposeOf(focused);
     for (const region of regions()) {
       const fresh = page.getElementById(region.id);
@@ -143,6 +143,10 @@
     return `${node.nodeName}#${node.getAttribute?.("id") ?? ""}`;
   }
 
+  // Rows must not slide away from a pointer that is on its way to one.
+  document.addEventListener("pointermove", ({ target }) => {
+    if (target.closest?.("[data-live] :is(tr, a, button)")) stillUntil = performance.now() + 700;
+  });
   document.addEventListener("visibilitychange", settle);
   document.addEventListener("htmx:afterSettle", settle);
   settle();
