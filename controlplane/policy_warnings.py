@@ -1,4 +1,4 @@
-"""Warns of the rules in a config file that match nothing in the tenant as `apply` leaves it."""
+"""Warns of the rules that match nothing in a tenant, for `apply` and for the dashboard."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,9 +9,8 @@ from django.utils import timezone
 from controlplane.prices import unpriced_targets
 from tenants.actions.editing import suggestion
 from tenants.actions.policies import no_such_member
-from tenants.config_file.reading import Config, PolicyEntry
+from tenants.config_file.reading import Config
 from tenants.config_file.stored import Stored
-from tenants.config_file.values import Value
 from tenants.models import TOOL_KINDS, AgentKey, Issuer, Member
 from tenants.patterns import Wildcard
 from tenants.policies.approval import Approval
@@ -26,12 +25,16 @@ NAMES_SHOWN = 5
 _AGENTS_OWN_PREFIX = "mcp"
 _ANY_TEAM = "*"
 
-_Warnings = Iterator[tuple[Value, str]]
+_Warnings = Iterator[tuple[Path, str]]
 
 
 def warn_of_idle_rules(config: Config, stored: Stored) -> None:
-    tenant = _Tenant(config.tenant, stored)
-    warnings = (warning for policy in config.policies.entries for warning in tenant.warnings(policy))
+    tenant = Surroundings(config.tenant, stored)
+    warnings = (
+        (policy.source.at(*path), message)
+        for policy in config.policies.entries
+        for path, message in tenant.warnings(policy.spec, policy.agents)
+    )
     for count, (place, message) in enumerate(warnings):
         if count == MAX_WARNINGS:
             place.warn(f"Stopped checking policies here, after {MAX_WARNINGS} warnings.")
@@ -69,7 +72,9 @@ def _overlap(pattern: str, other: str) -> bool:
     )
 
 
-class _Tenant:
+class Surroundings:
+    """What a tenant has, for its policies to be checked against."""
+
     def __init__(self, slug: str, stored: Stored) -> None:
         self._slug, self._stored = slug, stored
         self._agents = _Catalogue(stored.agents)
@@ -82,71 +87,69 @@ class _Tenant:
         self._deniable_models = _Catalogue(name.casefold() for name in (*stored.models, *upstream) if name)
         self._restrictable_backends = _Catalogue(name.casefold() for name in self._tool_backends.names)
 
-    def warnings(self, policy: PolicyEntry) -> _Warnings:
-        spec, source = policy.spec, policy.source
-        for index, pattern in enumerate(policy.agents):
+    def warnings(self, spec: Spec, agents: Sequence[str]) -> _Warnings:
+        for index, pattern in enumerate(agents):
             if not self._agents.meets(pattern):
-                yield source.at("agents", index), _no_such("agent", pattern, self._agents.names)
+                yield ("agents", index), _no_such("agent", pattern, self._agents.names)
         if type(spec) is Models:
             for path, pattern in _listed(spec):
                 if not _meets(path, pattern, self._routes, self._deniable_models):
-                    yield source.at(*path), _no_such("model", pattern, self._routes.names)
-        yield from self._unknown_tools(policy)
+                    yield path, _no_such("model", pattern, self._routes.names)
+        yield from self._unknown_tools(spec)
         if isinstance(spec, Mission) and spec.expires_at and spec.expires_at <= timezone.now():
-            yield source["expires_at"], "This mission has expired, so it allows no tool."
+            yield ("expires_at",), "This mission has expired, so it allows no tool."
         if isinstance(spec, Budget | Rate) and spec.per == "team":
-            teamless = [name for name in self._selected(policy) if not self._teams[name]]
+            teamless = [name for name in self._selected(agents) if not self._teams[name]]
             if teamless:
                 advice = "This policy refuses their calls. Give each a team, or leave it out of agents."
-                yield source["per"], f"These agents have no team: {some_of(teamless)}. {advice}"
+                yield ("per",), f"These agents have no team: {some_of(teamless)}. {advice}"
         if isinstance(spec, Budget):
-            yield from self._budget_warnings(policy, spec)
+            yield from self._budget_warnings(agents, spec)
         if isinstance(spec, Approval):
             for index, email in enumerate(spec.approvers):
                 if email.lower() not in self._members:
-                    yield source.at("approvers", index), no_such_member(email)
+                    yield ("approvers", index), no_such_member(email)
 
-    def _unknown_tools(self, policy: PolicyEntry) -> _Warnings:
-        if getattr(policy.spec, "proposed", False):
+    def _unknown_tools(self, spec: Spec) -> _Warnings:
+        if getattr(spec, "proposed", False):
             return  # An agent's own tools may have any name.
-        for path, pattern in _tool_patterns(policy.spec):
+        for path, pattern in _tool_patterns(spec):
             backend, separator, _ = pattern.partition("__")
             # A * may stand for a backend's name, the separator, and more.
             prefix = backend.partition("*")[0] + "*" if "*" in backend else backend
             known = _meets(path, prefix, self._tool_backends, self._restrictable_backends)
-            if isinstance(policy.spec, Approval) and not (separator or ("*" in backend and known)):
+            if isinstance(spec, Approval) and not (separator or ("*" in backend and known)):
                 advice = "Name a tool as {backend}__{tool}, or no call to it is parked."
-                yield policy.source.at(*path), f'"{pattern}" matches no tool of a backend. {advice}'
+                yield path, f'"{pattern}" matches no tool of a backend. {advice}'
             elif separator and backend != _AGENTS_OWN_PREFIX and not known:
-                yield policy.source.at(*path), _no_such("tool backend", backend, self._tool_backends.names)
+                yield path, _no_such("tool backend", backend, self._tool_backends.names)
 
-    def _budget_warnings(self, policy: PolicyEntry, budget: Budget) -> _Warnings:
-        source = policy.source
-        if (budget.overrides or budget.top_ups) and (holders := self._holders(policy, budget)) is not None:
+    def _budget_warnings(self, agents: Sequence[str], budget: Budget) -> _Warnings:
+        if (budget.overrides or budget.top_ups) and (holders := self._holders(agents, budget)) is not None:
             for field, adjustments in (("overrides", budget.overrides), ("top_ups", budget.top_ups)):
                 for index, adjustment in enumerate(adjustments):
                     if (holder := adjustment.holder) and holder not in holders:
                         message = (
                             f'This budget binds no {budget.per} "{holder}". {suggestion(holder, holders)}'
                         )
-                        yield source.at(field, index, "holder"), message
+                        yield (field, index, "holder"), message
         for index, top_up in enumerate(budget.top_ups):
             if top_up.expires_at <= timezone.now():
                 yield (
-                    source.at("top_ups", index, "expires_at"),
+                    ("top_ups", index, "expires_at"),
                     "This top-up has expired, so it adds nothing.",
                 )
         if budget.max_usd is not None and self._unpriced:
             advice = "A dollar budget refuses calls to such a model. Give each a price."
-            yield source["max_usd"], f"These models have no known price: {some_of(self._unpriced)}. {advice}"
+            yield ("max_usd",), f"These models have no known price: {some_of(self._unpriced)}. {advice}"
 
-    def _holders(self, policy: PolicyEntry, budget: Budget) -> set[str] | None:
+    def _holders(self, agents: Sequence[str], budget: Budget) -> set[str] | None:
         """None where they cannot be known before calls come."""
         if budget.per == "agent":
-            return set(self._selected(policy))
+            return set(self._selected(agents))
         if budget.per != "team":
             return None
-        teams = {team for name in self._selected(policy) for team in self._teams[name]}
+        teams = {team for name in self._selected(agents) for team in self._teams[name]}
         return None if _ANY_TEAM in teams else teams
 
     @cached_property
@@ -170,10 +173,10 @@ class _Tenant:
     def _members(self) -> set[str]:
         return set(Member.unscoped.filter(tenant__slug=self._slug).values_list("user__email", flat=True))
 
-    def _selected(self, policy: PolicyEntry) -> list[str]:
-        if not policy.agents:
+    def _selected(self, agents: Sequence[str]) -> list[str]:
+        if not agents:
             return list(self._stored.agents)
-        return sorted({name for pattern in policy.agents for name in self._agents.matching(pattern)})
+        return sorted({name for pattern in agents for name in self._agents.matching(pattern)})
 
     @cached_property
     def _unpriced(self) -> list[str]:

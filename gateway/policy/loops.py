@@ -39,7 +39,13 @@ _NOTHING = LoopVerdict()
 
 
 def judge_loops(
-    caller: Caller, session: str | None, dialect: Dialect, body: bytes, request: Request, findings: Findings
+    caller: Caller,
+    session: str | None,
+    dialect: Dialect,
+    body: bytes,
+    request: Request,
+    findings: Findings,
+    trails: Trails | None = None,
 ) -> LoopVerdict:
     """Raises a Refusal. Takes the request as it came, since masks can make different steps look the same."""
     rules = caller.rules.compiled(_loop_rules)
@@ -53,7 +59,9 @@ def judge_loops(
         effort = Effort(_EFFORT + _EFFORT_PER_REPEAT * rules.most_repeats)
         history = History(latest_steps(request.messages, dialect.read_message, effort), effort)
         cycles = {repeats: history.cycle(repeats) for repeats in rules.repeats}
-    resending = _Resending(caller, session, dialect, body, request, rules) if session else None
+    resending = (
+        _Resending(caller, session, dialect, body, request, rules, trails or _trails) if session else None
+    )
     note = None
     for policy, ignored in rules.policies:
         repeats, tool = policy.spec.repeats, None
@@ -103,11 +111,18 @@ class _Resending:
     """One request's place among those that its session sent before."""
 
     def __init__(
-        self, caller: Caller, session: str, dialect: Dialect, body: bytes, request: Request, rules: _LoopRules
+        self,
+        caller: Caller,
+        session: str,
+        dialect: Dialect,
+        body: bytes,
+        request: Request,
+        rules: _LoopRules,
+        trails: Trails,
     ) -> None:
         self._dialect, self._request, self._rules = dialect, request, rules
         self._session = (caller.principal.agent_id, caller.principal.subject_key, session)
-        self._trail = _trails.of(self._session)
+        self._trails, self._trail = trails, trails.of(self._session)
         self._sent = len(body) << 32 | zlib.crc32(body)
 
     def has_looped(self, repeats: int) -> bool:
@@ -122,7 +137,7 @@ class _Resending:
         exchange = (self._sent, hash(tuple(said)))
         if exchange in self._trail.exchanges[-LONGEST_CYCLE:] and self._is_poll(reply):
             self._trail.exchanges = []
-        _trails.extend(self._session, self._trail, exchange, self._rules.most_repeats)
+        self._trails.extend(self._session, self._trail, exchange, self._rules.most_repeats)
 
     def _is_poll(self, reply: Reply) -> bool:
         effort, last = Effort(_EFFORT), self._request.messages[-1]

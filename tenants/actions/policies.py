@@ -68,7 +68,7 @@ class PolicyBatch:
         refuse_other_kind(policy, kind)
         if mode not in Policy.Mode.values:
             raise ValidationError({"mode": f"This is not a choice. {suggestion(mode, Policy.Mode.values)}"})
-        wanted = (mode, _agent_patterns(agents), spec_fields(spec))
+        wanted = (mode, agent_patterns(agents), spec_fields(spec))
         if policy.pk and as_json((policy.mode, policy.agents, policy.spec)) == as_json(wanted):
             return policy
         if isinstance(spec, Authzen):
@@ -134,7 +134,7 @@ def refuse_other_kind(policy: Policy, kind: str) -> None:
         )
 
 
-def _agent_patterns(agents: Iterable[str]) -> list[str]:
+def agent_patterns(agents: Iterable[str]) -> list[str]:
     patterns = sorted(set(agents))
     if len(patterns) > MAX_AGENT_PATTERNS:
         raise ValidationError({"agents": f"Give at most {MAX_AGENT_PATTERNS:,}. A * matches many agents."})

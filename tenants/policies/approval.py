@@ -7,7 +7,8 @@ from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 from msgspec import Meta
 
-from tenants.policies.base import Pattern, Patterns, Spec
+from tenants.policies.base import Objection, Pattern, Patterns, Spec
+from tenants.policies.looks import TOOLS_HELP, look
 
 _MAX_BOUND = 10**18
 _DAY = 86_400
@@ -16,13 +17,17 @@ Values = Annotated[list[Annotated[str, Meta(max_length=256)]], Meta(min_length=1
 
 
 class Condition(Spec, frozen=True, kw_only=True):
-    argument: Annotated[Pattern, Meta(description="The argument to test, such as refund.amount.")]
-    above: Decimal | None = None
-    at_least: Decimal | None = None
-    below: Decimal | None = None
-    at_most: Decimal | None = None
-    one_of: Values | None = None
-    not_one_of: Values | None = None
+    argument: Annotated[
+        Pattern,
+        Meta(description="The argument to test, such as refund.amount."),
+        look("Argument", help="", example="amount"),
+    ]
+    above: Annotated[Decimal | None, look("is above", either="Test")] = None
+    at_least: Annotated[Decimal | None, look("is at least", either="Test")] = None
+    below: Annotated[Decimal | None, look("is below", either="Test")] = None
+    at_most: Annotated[Decimal | None, look("is at most", either="Test")] = None
+    one_of: Annotated[Values | None, look("is one of", either="Test")] = None
+    not_one_of: Annotated[Values | None, look("is none of", either="Test")] = None
 
     def __post_init__(self) -> None:
         bounds = [each for each in (self.above, self.at_least, self.below, self.at_most) if each is not None]
@@ -37,32 +42,56 @@ class Condition(Spec, frozen=True, kw_only=True):
 class Approval(Spec, frozen=True, kw_only=True):
     """Parks a tool call until a person approves it."""
 
-    tools: Annotated[Patterns, Meta(description="The tools that need approval.")]
+    tools: Annotated[
+        Patterns,
+        Meta(description="The tools that need approval."),
+        look("Tools that need approval", help=TOOLS_HELP, example="shop__refund"),
+    ]
     approvers: Annotated[
-        list[Pattern], Meta(max_length=100, description="Members' email addresses. Any one of them decides.")
+        list[Pattern],
+        Meta(max_length=100, description="Members' email addresses. Any one of them decides."),
+        look("Approvers", help="Members' email addresses, one a line. Any one of them decides."),
     ]
     when: Annotated[
-        list[Condition], Meta(max_length=20, description="Conditions on arguments. Default: every call.")
+        list[Condition],
+        Meta(max_length=20, description="Conditions on arguments. Default: every call."),
+        look(
+            "Conditions",
+            help="With none, every call needs approval. So does a call whose argument is missing or unreadable.",
+            row="condition",
+        ),
     ] = []
-    match: Annotated[Literal["any", "all"], Meta(description="How many conditions must hold.")] = "any"
+    match: Annotated[
+        Literal["any", "all"],
+        Meta(description="How many conditions must hold."),
+        look("Ask when", help="", choices={"any": "Any condition holds", "all": "All conditions hold"}),
+    ] = "any"
     wait_seconds: Annotated[
-        int, Meta(ge=0, le=3600, description="How long a call waits before it is told to retry later.")
+        int,
+        Meta(ge=0, le=3600, description="How long a call waits before it is told to retry later."),
+        look("Wait (seconds)", rare=True),
     ] = 45
     pending_seconds: Annotated[
-        int, Meta(ge=1, le=30 * _DAY, description="How long a request can be decided.")
+        int,
+        Meta(ge=1, le=30 * _DAY, description="How long a request can be decided."),
+        look("Open for (seconds)", rare=True),
     ] = _DAY
     approved_seconds: Annotated[
-        int, Meta(ge=1, le=7 * _DAY, description="How long an approval can be used.")
+        int,
+        Meta(ge=1, le=7 * _DAY, description="How long an approval can be used."),
+        look("Approved for (seconds)", rare=True),
     ] = 3600
     denied_seconds: Annotated[
-        int, Meta(ge=1, le=30 * _DAY, description="How long the same call stays denied.")
+        int,
+        Meta(ge=1, le=30 * _DAY, description="How long the same call stays denied."),
+        look("Denied for (seconds)", rare=True),
     ] = 3600
 
     def __post_init__(self) -> None:
         if not self.tools:
-            raise ValueError("name at least one tool")
+            raise Objection("name at least one tool", "tools")
         if not self.approvers:
-            raise ValueError("approvers needs at least one member's email address")
+            raise Objection("approvers needs at least one member's email address", "approvers")
         for number, approver in enumerate(self.approvers, 1):
             if not _is_address(approver):
                 raise ValueError(f"approvers takes members' email addresses, and item {number} is not one")

@@ -12,5 +12,13 @@ Label = Annotated[str, Meta(max_length=64, pattern=r"\A[A-Za-z0-9]+([._:-][A-Za-
 Moment = Annotated[datetime, Meta(tz=True)]
 
 
+class Objection(ValueError):
+    """A spec's cause, with the way to the field that a form shows it at."""
+
+    def __init__(self, cause: str, *at: str | int) -> None:
+        super().__init__(cause)
+        self.at = at
+
+
 class Spec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     pass

@@ -6,6 +6,8 @@ from typing import Any
 
 from msgspec import Meta
 
+TOOLS_HELP = "One a line, as backend__tool. A * matches any run of characters."
+
 
 @dataclass(frozen=True)
 class Look:

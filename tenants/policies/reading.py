@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,7 +11,7 @@ from msgspec import inspect
 
 from tenants.actions.editing import suggestion
 from tenants.policies import scalars
-from tenants.policies.base import Spec
+from tenants.policies.base import Objection, Spec
 from tenants.policies.scalars import Wrong
 from tenants.policies.shapes import SEQUENCES, Shape, fields_of, shape_of
 
@@ -29,6 +29,8 @@ class Mistake:
     message: str
     # Where the path ends in a key that does not belong, the keys that do.
     known_keys: Sequence[str] | None = None
+    # A finer place than `path`, for a form.
+    field: Path = ()
 
 
 class InvalidSpec(ValidationError):
@@ -81,7 +83,10 @@ class _Reader:
             try:
                 return msgspec.convert(values, spec)
             except msgspec.ValidationError as error:
-                self._note(_own_objection(str(error), values, path))
+                mistake, cause = _own_objection(str(error), values, path), error.__cause__
+                self._note(
+                    replace(mistake, field=(*path, *cause.at)) if isinstance(cause, Objection) else mistake
+                )
         return None
 
     def _value(self, shape: Shape, value: Any, path: Path) -> Any:

@@ -6,7 +6,7 @@
 A page includes parts/fields.html and then spec_forms/fields.html, and in its head spec_forms/head.html.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
@@ -17,10 +17,10 @@ from controlplane.dashboard.forms import Form
 from controlplane.dashboard.spec_forms.groups import Group
 from controlplane.dashboard.spec_forms.inputs import Posted
 from tenants.policies.base import Spec
-from tenants.policies.reading import InvalidSpec, read_written
+from tenants.policies.reading import InvalidSpec, Mistake, read_written
 from tenants.policies.shapes import Shape
 
-SEE_BELOW = "Nothing was saved. Correct what is marked below."
+SEE_BELOW = "Correct what is marked below."
 
 
 class SpecForm(Form):
@@ -50,19 +50,20 @@ class SpecForm(Form):
         if not self.uses_spec():
             return
         written = self.controls.read()
-        # What could not be read is missing, and the spec would only complain of that.
-        is_whole = not self.controls.has_errors
+        unread = {name for name, member in self.controls.members.items() if member.has_errors}
         try:
             self.cleaned_data["spec"] = read_written(self._spec, written)
         except InvalidSpec as error:
-            if is_whole:
-                self._blame(error)
+            # What could not be read is missing, and the spec would only complain of that.
+            self._blame(
+                each for each in error.mistakes if not unread or (each.path and each.path[0] not in unread)
+            )
         if self.controls.has_errors:
             self.add_error(None, SEE_BELOW)
 
     def show(self, error: ValidationError) -> None:
         if isinstance(error, InvalidSpec):
-            self._blame(error)
+            self._blame(error.mistakes)
         else:
             for name, errors in error.update_error_dict({}).items():
                 if name == NON_FIELD_ERRORS or name in self.fields or name not in self.controls.members:
@@ -72,9 +73,9 @@ class SpecForm(Form):
         if self.controls.has_errors and SEE_BELOW not in self.non_field_errors():
             self.add_error(None, SEE_BELOW)
 
-    def _blame(self, error: InvalidSpec) -> None:
-        for mistake in error.mistakes:
-            self.controls.blame(mistake.path, mistake.message)
+    def _blame(self, mistakes: Iterable[Mistake]) -> None:
+        for mistake in mistakes:
+            self.controls.blame(mistake.field or mistake.path, mistake.message)
 
 
 def _posted(data: Mapping[str, Any]) -> Posted:

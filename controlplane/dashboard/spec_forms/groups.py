@@ -86,7 +86,7 @@ class Group(Control):
 
     def blame(self, path: Path, message: str) -> None:
         if path and path[0] in self.members:
-            self.members[str(path[0])].blame(path[1:], message if path[1:] else self._in_labels(message))
+            self.members[str(path[0])].blame(path[1:], self._in_labels(message))
         else:
             super().blame(path, self._in_labels(message))
 
@@ -164,7 +164,9 @@ class Row(Group):
     def read_item(self) -> tuple[Any, Any]:
         """Its key, if it has one, and its value."""
         read = self.read()
-        return read.pop(_KEY, None), read if self.is_spec else read.get(_VALUE, "")
+        if not self.is_spec and _VALUE not in read:
+            self.members[_VALUE].errors.append("This is required.")
+        return read.pop(_KEY, None), read if self.is_spec else read.get(_VALUE)
 
     def blame(self, path: Path, message: str) -> None:
         super().blame(path if self.is_spec else (_VALUE, *path), message)
@@ -263,8 +265,3 @@ class Pairs(Rows):
             else:
                 pairs[key], self._read[key] = item, row
         return pairs
-
-    def blame(self, path: Path, message: str) -> None:
-        # A spec's own check quotes the key that it objects to.
-        quoted = [key for key in re.findall(r'"([^"]*)"', message)[:1] if key in self._read]
-        super().blame(path or tuple(quoted), message)
