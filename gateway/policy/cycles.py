@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -81,19 +81,21 @@ class Trails:
     # An agent that pauses for this long between calls runs on a schedule.
     FORGET_SECONDS = 60
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
+    def __init__(self) -> None:
         self._trails: OrderedDict[Hashable, Trail] = OrderedDict()
+
+    def now(self) -> float:
+        return time.monotonic()
 
     def of(self, session: Hashable) -> Trail:
         trail = self._trails.get(session)
-        return trail if trail and self._clock() - trail.answered_at < self.FORGET_SECONDS else Trail()
+        return trail if trail and self.now() - trail.answered_at < self.FORGET_SECONDS else Trail()
 
     def extend(self, session: Hashable, trail: Trail, exchange: tuple[int, int], repeats: int) -> None:
         # Only what may be part of a cycle is kept, so a session that makes progress takes little room.
         kept = LONGEST_CYCLE * (repeats if exchange in trail.exchanges[-LONGEST_CYCLE:] else 1)
         trail.exchanges = [*trail.exchanges, exchange][-kept:]
-        trail.answered_at = self._clock()
+        trail.answered_at = self.now()
         self._trails[session] = trail
         self._trails.move_to_end(session)
         if len(self._trails) > self.MAX_SESSIONS:

@@ -172,23 +172,31 @@ class GuardrailJudge(Judge):
             mask_content(deepcopy(result), lambda part: screen_result(caller, call.called, part, findings))
 
 
+class _PastTrails(Trails):
+    """Apart from those of live sessions, and on the record's clock."""
+
+    moment = 0.0
+
+    def now(self) -> float:
+        return self.moment
+
+
 class LoopJudge(Judge):
     roles = frozenset({"reply", *REQUEST_ROLES})
 
     def __init__(self, spec: Any) -> None:
         super().__init__(spec)
-        self._now = 0.0
-        self._trails = Trails(lambda: self._now)
+        self._trails = _PastTrails()
 
     def concerns(self, call: PastCall) -> bool:
         return call.model is not None
 
     def decide(self, call: PastCall, caller: Caller, content: Content, findings: Findings) -> None:
         dialect, body, request = content.request(call)
-        self._now = call.time.timestamp()
+        self._trails.moment = call.time.timestamp()
         loop = judge_loops(caller, call.session_name, dialect, body, request, findings, self._trails)
         if loop.on_reply and call.end and call.end.outcome is Outcome.COMPLETED:
-            self._now += (call.end.duration_ms or 0) / 1000
+            self._trails.moment += (call.end.duration_ms or 0) / 1000
             loop.on_reply(dialect.read_reply(content.part(call.end, "reply") or {}))
 
 

@@ -87,7 +87,7 @@ def _examples(record: Record, affected: dict[PastCall, Verdict]) -> list[Example
 
 def _notes(record: Record, *, is_affected: bool) -> Iterator[str]:
     if is_affected:
-        yield "Each call was judged as it was made. An agent that met this policy might have gone on otherwise."
+        yield "Each call was judged as it was made. An agent that met this policy might have changed course."
     if any(session.event_count > limits.MAX_SESSION_EVENTS for session in record.sessions):
         yield f"Of a long session, only the first {limits.MAX_SESSION_EVENTS:,} events were read."
     if record.damaged_sessions:

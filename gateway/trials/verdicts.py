@@ -20,15 +20,15 @@ class Effect(StrEnum):
 
 
 class Gap(StrEnum):
-    """Why a call cannot be judged. Each completes "… calls were not judged: "."""
+    """Why a call cannot be judged."""
 
-    DECISION_POINT = "a trial never asks a decision point."
-    CREDENTIALS = "credentials are redacted before anything is stored, so there are none to find."
-    REFUSED = "they were refused at the time, so no prompt or charge was recorded."
-    CONTENT = "their content was erased, or is too large for a trial."
-    ROUTE = "the model that they asked for does not exist here now."
-    TEAM = "their team may have come from a token's claim, which is not recorded."
-    SPENT = "the trial reached its limit of time or content."
+    DECISION_POINT = "A trial never asks a decision point."
+    CREDENTIALS = "Credentials are redacted before anything is stored, so there are none to find."
+    REFUSED = "A call that was refused at the time left no prompt and no charge in the record."
+    CONTENT = "The content was erased, or is too large for a trial."
+    ROUTE = "The model that was asked for does not exist here now."
+    TEAM = "The team may have come from a token's claim, which is not recorded."
+    SPENT = "The trial reached its limit of time or content."
 
 
 class CannotJudge(Exception):
@@ -84,3 +84,7 @@ class Report(NamedTuple):
     examples: list[Example]
     unjudged: list[Unjudged]
     notes: list[str]
+
+    @property
+    def unjudged_calls(self) -> int:
+        return sum(each.calls for each in self.unjudged)

@@ -57,7 +57,7 @@ class Approval(Spec, frozen=True, kw_only=True):
         Meta(max_length=20, description="Conditions on arguments. Default: every call."),
         look(
             "Conditions",
-            help="With none, every call needs approval. So does a call whose argument is missing or unreadable.",
+            help="With none, every call needs approval. So does one whose argument cannot be read.",
             row="condition",
         ),
     ] = []

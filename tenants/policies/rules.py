@@ -32,7 +32,8 @@ class Models(Spec, frozen=True, kw_only=True):
         Meta(description="Never these."),
         look(
             "Deny",
-            help="Names or patterns, one a line. A * matches any run of characters, and a tool is named as backend__tool.",
+            help="Names or patterns, one a line. A * matches any run of characters, "
+ "and a tool is named as backend__tool.",
         ),
     ] = []
 

@@ -17,7 +17,7 @@ from tenants.policies.scalars import Wrong, read_text
 from tenants.policies.shapes import SEQUENCES, Field, Shape, fields_of, given_fields, shape_of
 
 # Django takes 1,000 inputs in a request. A list that needs more than its share is shown as YAML.
-MAX_CONTROLS = 220
+MAX_CONTROLS = 180
 
 _SCALARS = (inspect.StrType, inspect.IntType, inspect.FloatType, inspect.DecimalType, inspect.DateTimeType)
 _KEY, _VALUE = "_key", "_value"
