@@ -20,6 +20,7 @@ from controlplane.api import (
 )
 from controlplane.api.config_file import ConfigFile
 from controlplane.api.document import SchemaView
+from controlplane.api.policy_trials import PolicyTemplates, PolicyTrials
 from controlplane.api.reference.page import reference
 
 router = SimpleRouter(use_regex_path=False)
@@ -64,6 +65,16 @@ urlpatterns = [
         "v1/tenants/<str:tenant>/",
         tenant.TheTenant.as_view({"get": "retrieve", "patch": "partial_update"}),
         name="api-tenant",
+    ),
+    path(
+        "v1/tenants/<str:tenant>/policy-trials/",
+        PolicyTrials.as_view({"post": "run"}),
+        name="api-policy-trials",
+    ),
+    path(
+        "v1/tenants/<str:tenant>/policy-templates/",
+        PolicyTemplates.as_view({"get": "read"}),
+        name="api-policy-templates",
     ),
     path("v1/tenants/<str:tenant>/", include(router.urls)),
     re_path("", errors.unknown_path),

@@ -15,6 +15,7 @@ from controlplane.dashboard import (
     webhooks,
 )
 from controlplane.dashboard.configuration import urls as configuration_urls
+from controlplane.dashboard.policies import views as policies
 
 session_pages = [
     path("", sessions.SessionDetail.as_view(), name="session"),
@@ -35,6 +36,7 @@ tenant_pages: list[URLPattern | URLResolver] = [
     path("members/", include(members.pages)),
     path("tools/", include(tools.pages)),
     path("webhooks/", include(webhooks.pages)),
+    path("policies/", include(policies.pages)),
     path("settings/", include(tenant_settings.pages)),
     path("receipts/", include(receipts.pages)),
     path("content-reads/", content_log.ContentLog.as_view(), name="content_reads"),

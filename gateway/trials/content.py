@@ -20,6 +20,7 @@ from gateway.trials.verdicts import CannotJudge, Gap
 
 REQUEST_ROLES = frozenset({"parameters", "tools", "history", "messages"})
 _BATCH_PIECES = 100
+_BYTES_A_REFERENCE = 8
 _MISSING = object()
 
 
@@ -59,6 +60,10 @@ class Content:
             if (earlier := self._histories.get((call.session.id, prefix.seq))) is None:
                 raise CannotJudge(Gap.CONTENT)
             digests[prefix.start : prefix.start] = earlier[prefix.start : prefix.count]
+        # Each holds the one before, so a long session's add up.
+        self._room -= _BYTES_A_REFERENCE * len(digests)
+        if self._room < 0:
+            raise limits.Spent
         self._histories[call.session.id, start.seq] = digests
         return digests
 

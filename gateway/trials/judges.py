@@ -1,7 +1,6 @@
 """Puts a past call to the code that decides live ones. Nothing here decides anything itself."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -18,7 +17,7 @@ from gateway.policy.findings import Findings
 from gateway.policy.guardrails import guardrails_of, screen_arguments, screen_result
 from gateway.policy.loops import judge_loops
 from gateway.policy.tools import binds_proposals, judge_tool
-from gateway.receipts.events import CallStarted, Outcome
+from gateway.receipts.events import Action, CallStarted, Outcome
 from gateway.refusals import Refusal
 from gateway.trials.callers import Callers
 from gateway.trials.content import REQUEST_ROLES, Content
@@ -57,10 +56,12 @@ class Judge:
         """Each call's verdict. None only marks a step of the work. Raises Spent."""
         content = Content(calls, self.roles)
         for call in calls:
-            findings, verdict = Findings(), None
+            findings = Findings()
             try:
-                with suppress(Refusal):
-                    verdict = self.decide(call, callers.of(call), content, findings)
+                verdict = self.decide(call, callers.of(call), content, findings)
+            except Refusal:
+                # With no finding it is not the policy's: a mask has spoiled the stored request.
+                yield call, gravest(findings) if findings else Gap.CONTENT
             except CannotJudge as cannot:
                 yield call, cannot.gap
             else:
@@ -153,6 +154,15 @@ class GuardrailJudge(Judge):
     def decide(self, call: PastCall, caller: Caller, content: Content, findings: Findings) -> None:
         if not (roles := self.roles):
             raise CannotJudge(Gap.CREDENTIALS)
+        self._screen(call, caller, content, findings, roles)
+        earlier = (*call.start.findings, *(call.end.findings if call.end else ()))
+        acted = (Action.MASKED, Action.REFUSED)
+        if not findings and any(each.kind == "guardrail" and each.action in acted for each in earlier):
+            raise CannotJudge(Gap.MASKED)
+
+    def _screen(
+        self, call: PastCall, caller: Caller, content: Content, findings: Findings, roles: Collection[str]
+    ) -> None:
         if call.model is not None:
             if "messages" in roles:
                 screen_request(caller, *content.request(call), findings)

@@ -57,6 +57,7 @@ class LedgerJudge(Judge):
     def __init__(self, spec: Any) -> None:
         super().__init__(spec)
         self._sql = cast(Sql, _Memory())
+        self._caps_dollars = getattr(spec, "max_usd", None) is not None
 
     @property
     def roles(self) -> Collection[str]:
@@ -64,7 +65,7 @@ class LedgerJudge(Judge):
 
     def notes(self) -> Iterator[str]:
         yield "Counts start at zero, and take in only the calls that were looked at."
-        if getattr(self.spec, "max_usd", None) is not None or self.spec.max_tokens is not None:
+        if self._caps_dollars or self.spec.max_tokens is not None:
             yield (
                 "Calls were charged what they cost at the time. What each would have held beforehand is an "
                 "estimate, so a call right at the cap could fall either way."
@@ -141,7 +142,8 @@ class LedgerJudge(Judge):
                 DEFAULT_OUTPUT_HOLD,
                 UNLIMITED_OUTPUT,
             )
-            limit, rates = hold.output_tokens if is_asked else None, _rates(start, attempt.end, caller)
+            limit = hold.output_tokens if is_asked else None
+            rates = _rates(start, attempt.end, caller) if self._caps_dollars else None
             likely = hold.input_tokens * 3 // 4
             return ModelDemand(
                 accounts.for_models, hold.input_tokens, limit, 1, rates, start.attempt > 1, likely

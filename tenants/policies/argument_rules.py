@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -64,7 +65,9 @@ class Rule(Spec, frozen=True, kw_only=True):
         if getattr(self, operand) in (None, "", []):
             raise Objection("this is required", operand)
         try:
-            compile_schema(schema_of([self]))
+            # Only these can hold a value that a schema does not take.
+            if self.test in ("pattern", "maxLength"):
+                compile_schema(schema_of([self]))
         except ValueError as error:
             raise Objection(str(error), operand) from None
 
@@ -110,7 +113,7 @@ def schema_of(rules: Sequence[Rule], rest: Schema | None = None) -> Schema:
 def rules_of(schema: Schema) -> RuleSet:
     """`schema_of` gives the very same schema back."""
     rules: list[Rule] = []
-    for candidate in _candidates(schema, ""):
+    for candidate in islice(_candidates(schema, ""), 4 * MAX_RULES):
         with suppress(ValueError):
             rule = Rule(**candidate)
             # Each is kept only if the schema says all that it would.

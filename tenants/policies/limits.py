@@ -15,7 +15,7 @@ Per = Annotated[
     Meta(description="Who gets a count of their own."),
     look(
         "Counted for",
-        help="A subject is the user that an agent acts for.",
+        help="A subject is the user that an agent acts for. A call without the team or subject is refused.",
         choices={
             "tenant": "All together",
             "team": "Each team",
@@ -71,7 +71,7 @@ class Adjustment(Spec, frozen=True, kw_only=True):
     holder: Annotated[
         Holder | None,
         Meta(description="The team, agent, subject or session name."),
-        look("For", help="A team, agent, subject or session."),
+        look("Holder", help=""),
     ] = None
     max_usd: Annotated[Decimal | None, look("Dollars")] = None
     max_tokens: Annotated[Count | None, look("Tokens")] = None
@@ -146,13 +146,21 @@ class Budget(Spec, frozen=True, kw_only=True):
         list[Adjustment],
         Meta(max_length=10_000, description="Caps that replace these for one holder."),
         look(
-            "Overrides", help="Other caps for one team, agent, subject or session.", rare=True, row="override"
+            "Overrides",
+            help="Other caps for one holder: a team, agent, subject or session.",
+            rare=True,
+            row="override",
         ),
     ] = []
     top_ups: Annotated[
         list[TopUp],
         Meta(max_length=10_000, description="Amounts added to the caps until they expire."),
-        look("Top-ups", rare=True, row="top-up"),
+        look(
+            "Top-ups",
+            help="Added to the caps until they expire: for one holder, or else for all.",
+            rare=True,
+            row="top-up",
+        ),
     ] = []
     alert_at: Annotated[
         Annotated[list[Annotated[int, Meta(ge=1, le=100)]], Meta(max_length=10)] | None,

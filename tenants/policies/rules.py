@@ -33,7 +33,7 @@ class Models(Spec, frozen=True, kw_only=True):
         look(
             "Deny",
             help="Names or patterns, one a line. A * matches any run of characters, "
- "and a tool is named as backend__tool.",
+            "and a tool is named as backend__tool.",
         ),
     ] = []
 

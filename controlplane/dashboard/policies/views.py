@@ -108,7 +108,10 @@ class PolicyEditor(PolicyPage, Editor[Policy]):
         initial: dict[str, Any] = {"mode": Policy.Mode.ENFORCE.value}
         value, name = None, self.request.GET.get("template", "")
         if policy := self.target:
-            initial, value = {"mode": policy.mode, "agents": policy.agents}, read_spec(policy.kind, policy.spec)
+            initial, value = (
+                {"mode": policy.mode, "agents": policy.agents},
+                read_spec(policy.kind, policy.spec),
+            )
         elif name in TEMPLATES and TEMPLATES[name].kind == self.kind:
             initial["name"], value = name, self._template(name)
         form = PolicyForm(data, spec=KINDS[self.kind], value=value, initial=initial)
@@ -144,7 +147,11 @@ class PolicyEditor(PolicyPage, Editor[Policy]):
         shared: dict[str, Any] = {
             "kind": title_of(self.kind),
             "about": KINDS[self.kind].__doc__,
-            "names": {title: (some[:_NAMES_SHOWN], len(some[_NAMES_SHOWN:])) for title, some in names.items() if some},
+            "names": {
+                title: (some[:_NAMES_SHOWN], len(some[_NAMES_SHOWN:]))
+                for title, some in names.items()
+                if some
+            },
         }
         if policy := self.target:
             spec = read_spec(policy.kind, policy.spec)
@@ -171,16 +178,25 @@ class PolicyEditor(PolicyPage, Editor[Policy]):
         if self.request.headers.get("HX-Request"):
             is_marked = bool(form.errors) or "marked" in self.request.POST
             return self.page("dashboard/policies/tried.html", form=form, trial=trial, is_marked=is_marked)
-        return self.show(form, self.request.POST.get("seen", ""), status=400 if form.errors else 200, trial=trial)
+        return self.show(
+            form, self.request.POST.get("seen", ""), status=400 if form.errors else 200, trial=trial
+        )
 
     def _template(self, name: str) -> Spec:
         template = TEMPLATES[name]
-        return read_written(KINDS[template.kind], template_fields(template, signed_in_user(self.request).email))
+        return read_written(
+            KINDS[template.kind], template_fields(template, signed_in_user(self.request).email)
+        )
 
     def _gallery(self, status: int = 200) -> HttpResponse:
         self.require(Permission.WRITE_CONFIG)
         templates = [
-            Card(f"kind={each.kind}&template={name}", each.title, title_of(each.kind), summary(self._template(name)))
+            Card(
+                f"kind={each.kind}&template={name}",
+                each.title,
+                title_of(each.kind),
+                summary(self._template(name)),
+            )
             for name, each in TEMPLATES.items()
         ]
         kinds = [Card(f"kind={kind}", title_of(kind), "", spec.__doc__ or "") for kind, spec in KINDS.items()]

@@ -44,7 +44,9 @@ def _sentence(spec: Spec) -> str:
             window = {1: "a second", 60: "a minute", 3600: "an hour", 86_400: "a day"}.get(
                 spec.window_seconds, f"in {spec.window_seconds:,} seconds"
             )
-            flow = listed(filter(None, [_counted(spec.max_requests, "call"), _counted(spec.max_tokens, "token")]))
+            flow = listed(
+                filter(None, [_counted(spec.max_requests, "call"), _counted(spec.max_tokens, "token")])
+            )
             at_once = spec.max_concurrent and meters.in_words(meters.CONCURRENT, spec.max_concurrent)
             return f"Allows {listed(filter(None, [flow and f'{flow} {window}', at_once]))}{_holder(spec)}"
         case Models():
@@ -52,12 +54,20 @@ def _sentence(spec: Spec) -> str:
             if spec.allow is None:
                 return f"Refuses {noun}s named {listed(spec.deny, 'or')}"
             but = f", but not {listed(spec.deny, 'or')}" if spec.deny else ""
-            return f"Allows only {noun}s named {listed(spec.allow, 'or')}{but}" if spec.allow else f"Refuses every {noun}"
+            return (
+                f"Allows only {noun}s named {listed(spec.allow, 'or')}{but}"
+                if spec.allow
+                else f"Refuses every {noun}"
+            )
         case Arguments():
             return f"Refuses a call to {listed(spec.tools, 'or')} unless {listed(_requirements(spec))}"
         case Mission():
             until = f", until {spec.expires_at:%Y-%m-%d %H:%M} UTC" if spec.expires_at else ""
-            return f"Allows only tools that serve to {listed(spec.allow, 'or')}{until}" if spec.allow else "Refuses every tool"
+            return (
+                f"Allows only tools that serve to {listed(spec.allow, 'or')}{until}"
+                if spec.allow
+                else "Refuses every tool"
+            )
         case Loop():
             return f"{_ON_A_LOOP[spec.action]} when an agent takes the same step {spec.repeats} times"
         case Authzen():
@@ -70,7 +80,9 @@ def _sentence(spec: Spec) -> str:
         case Guardrail():
             found = [_in_a_sentence(DETECTORS[name]) for name in spec.detectors]
             found += [f"the pattern {name}" for name in spec.patterns]
-            where = f"in {listed(PLACES[place].lower() for place in spec.where)}" if spec.where else "everywhere"
+            where = (
+                f"in {listed(PLACES[place].lower() for place in spec.where)}" if spec.where else "everywhere"
+            )
             return f"{spec.action.capitalize()}s {listed(found)} {where}"
     return (type(spec).__doc__ or "").removesuffix(".")
 
@@ -96,7 +108,11 @@ def _caps(budget: Budget) -> Iterator[str]:
         **{meters.TOOL + pattern: count for pattern, count in budget.max_calls_per_tool.items()},
         **{meters.PAYOUT + name: payout.max for name, payout in budget.payouts.items()},
     }
-    return (meters.in_words(meter, meters.from_units(meter, cap)) for meter, cap in caps.items() if cap is not None)
+    return (
+        meters.in_words(meter, meters.from_units(meter, cap))
+        for meter, cap in caps.items()
+        if cap is not None
+    )
 
 
 def _requirements(spec: Arguments) -> Iterator[str]:
@@ -105,8 +121,8 @@ def _requirements(spec: Arguments) -> Iterator[str]:
     for rule in rules.rules:
         value = listed(rule.values, "or") if rule.values else rule.value
         said, test = tests.setdefault(rule.argument, []), TESTS[rule.test]
-        said.append(f"{test.replace('a number, ', '')} {value}".strip())
-    yield from (f"{argument} {listed(said)}" for argument, said in tests.items())
+        said.append(f"{test.removeprefix('is ').replace('a number, ', '')} {value}".strip())
+    yield from (f"{argument} is {listed(said)}" for argument, said in tests.items())
     if rules.rest or not tests:
         yield "its arguments fit a schema"
 

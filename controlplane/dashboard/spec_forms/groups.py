@@ -78,6 +78,9 @@ class Group(Control):
 
     def read(self) -> Any:
         read = {key: self.members[key].read() for key in self.fields if self.members[key].applies}
+        for key, value in read.items():
+            if value is None and self.fields[key].shape.look.either:
+                self.members[key].errors.append("This is required.")
         return {key: value for key, value in read.items() if value is not None}
 
     @property

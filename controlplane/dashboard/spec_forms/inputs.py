@@ -170,7 +170,7 @@ class Box(Typed):
         return f"{self.name}:yaml"
 
     def show(self, value: Any) -> bool:
-        self.text = "" if value is None else as_yaml(value)
+        self.text = "" if value is None or value == self.default else as_yaml(value)
         return True
 
     def take(self, posted: Posted) -> None:
@@ -258,4 +258,9 @@ class Ticks(Control):
 
 def _options(literal: inspect.Type, control: Control) -> list[tuple[str, str]]:
     assert isinstance(literal, inspect.LiteralType)
-    return [(each, control.look.choices.get(each) or texts.label_of(each)) for each in choices_of(literal)]
+    # In the look's order, since msgspec sorts the values.
+    labels = control.look.choices
+    return [
+        *labels.items(),
+        *((each, texts.label_of(each)) for each in choices_of(literal) if each not in labels),
+    ]
