@@ -40,7 +40,7 @@ class UnjudgedSerializer(serializers.Serializer[Any]):
     reason = serializers.CharField()
 
 
-class TrialSerializer(serializers.Serializer[Any]):
+class PolicyTrialSerializer(serializers.Serializer[Any]):
     sessions = serializers.IntegerField(help_text="How many of the latest sessions were looked at.")
     since = serializers.DateTimeField(allow_null=True, help_text="When the oldest of them opened.")
     is_whole_record = serializers.BooleanField(help_text="False if there is more than was looked at.")
@@ -58,14 +58,14 @@ class PolicyTrials(TenantEndpoint):
     permission = Permission.WRITE_CONFIG
     serializer_class = PolicySerializer
 
-    @extend_schema(operation_id="policy_trials_run", responses={200: TrialSerializer})
+    @extend_schema(operation_id="policy_trials_run", responses={200: PolicyTrialSerializer})
     def run(self, request: Request, **path: str) -> Response:
         """Judge past calls by this policy alone, as if enforced. Reading content takes that permission."""
         values = self.validated(self.body())
         kind = values["kind"]
         spec = read_written(KINDS[kind], values["spec"], beside=COMMON_FIELDS)
         report = run_trial(self.actor, self.tenant, kind, spec, values.get("agents", ()))
-        return Response(TrialSerializer(report).data)
+        return Response(PolicyTrialSerializer(report).data)
 
 
 class PolicyTemplateSerializer(serializers.Serializer[Any]):

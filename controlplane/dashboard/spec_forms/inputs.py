@@ -94,7 +94,7 @@ class Text(Typed):
         super().__init__(*args)
         self.is_narrow = not (self.look.long or self.look.code)
         self.keyboard = {inspect.IntType: "numeric", inspect.DecimalType: "decimal"}.get(
-            type(self.shape.type)  # type: ignore[arg-type]
+            type(self.shape.type)
         )
         self.example = self.look.example if self.default in (None, "") else str(self.default)
         if isinstance(self.shape.type, inspect.DateTimeType):
