@@ -164,10 +164,11 @@ class Editor(ConfigView[T]):
         return self.show(form, seen, status=400)
 
     def show(self, form: Form, seen: str, *, status: int = 200, **context: Any) -> HttpResponse:
+        sent = self.request.POST
         shared = {
             "form": form,
             "seen": seen,
-            "opened": self.request.POST.get("opened") if status == 400 else log_position(self.tenant),
+            "opened": sent.get("opened") if sent.get("seen") == seen else log_position(self.tenant),
             "target": self.target,
             "starts": {} if self.target else self.starts,
             "start": self.start,

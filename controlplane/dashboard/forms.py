@@ -87,7 +87,7 @@ class Rows(forms.Field):
 
 def shown_when(**conditions: str) -> dict[str, str]:
     """A widget's attribute: its field shows only while each named field has one of these words as value."""
-    return {"data-when": json.dumps({name: words.split() for name, words in conditions.items()})}
+    return {"data-shown-when": json.dumps({name: words.split() for name, words in conditions.items()})}
 
 
 class NamedForm(Form):

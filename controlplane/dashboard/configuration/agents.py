@@ -6,6 +6,7 @@ from typing import Any
 from django import forms
 from django.db.models import Count, QuerySet
 
+from controlplane.dashboard.configuration.keys import for_table
 from controlplane.dashboard.editors import ConfigView, Editor, Listing, Removal
 from controlplane.dashboard.forms import Form, NamedForm
 from controlplane.dashboard.pickers import Choices, Names
@@ -77,7 +78,7 @@ class AgentEditor(_Agents, Editor[Agent]):
     def context(self) -> dict[str, Any]:
         if not (agent := self.target):
             return {}
-        keys = AgentKey.active(self.tenant).filter(agent=agent).select_related("agent", "use")
+        keys = for_table(AgentKey.active(self.tenant).filter(agent=agent))
         policies = [
             policy
             for policy in Policy.active(self.tenant).defer("spec").order_by("name")

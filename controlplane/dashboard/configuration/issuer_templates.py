@@ -39,6 +39,7 @@ TEMPLATES = {
                 "name": "google",
                 "issuer": "https://accounts.google.com",
                 "subject_claim": "email",
+                "scope_claim": "",
                 "required_claims": [("hd", "")],
             },
             "For ID tokens, whose audience is your OAuth client's id. Give hd your own domain.",

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.utils import timezone
 
 from controlplane.dashboard.editors import ConfigView, Listing, Removal
 from controlplane.dashboard.pickers import Choices
@@ -17,13 +18,17 @@ _FOR_GOOD = "It stops working at once, and cannot be brought back."
 _WITH_ITS_TOKENS = f"{_FOR_GOOD} Its running calls stop, and every token that came of it falls too."
 
 
+def for_table(keys: QuerySet[AgentKey]) -> QuerySet[AgentKey]:
+    return keys.select_related("agent", "use").annotate(has_expired=Q(expires_at__lte=timezone.now()))
+
+
 class _AgentKeys(ConfigView[AgentKey]):
     model = AgentKey
     listing = "keys"
     lookup = "pk"
 
     def rows(self) -> QuerySet[AgentKey]:
-        return super().rows().select_related("agent", "use")
+        return for_table(super().rows())
 
 
 class AgentKeyList(_AgentKeys, Listing[AgentKey]):

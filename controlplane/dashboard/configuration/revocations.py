@@ -101,7 +101,7 @@ class NewRevocation(_Revocations):
         with editing(self.actor, self.tenant) as edit:
             fallen = len(revoke(edit, reason=typed["reason"], **{typed["kind"]: typed["target"]}).key_ids)
         with_it = f" {fallen:,} key{pluralize(fallen)} fell with it." if fallen else ""
-        messages.success(self.request, f"The {typed['kind']} was revoked.{with_it}")
+        messages.success(self.request, f"The revocation is in force.{with_it}")
         return redirect(self.listing, self.tenant.slug)
 
 

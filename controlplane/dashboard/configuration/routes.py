@@ -11,6 +11,7 @@ from django.shortcuts import render
 from controlplane.dashboard.editors import ConfigView, Editor, Listing, Removal
 from controlplane.dashboard.forms import Form, NamedForm, Rows
 from controlplane.dashboard.pickers import Choices, OneName
+from controlplane.prices import unpriced_targets
 from gateway.llm.pricing import rates_for
 from gateway.receipts.events import Rates
 from tenants.actions.editing import Edit
@@ -93,8 +94,13 @@ class RouteList(_Routes, Listing[ModelRoute]):
         return super().found().distinct()
 
     def context(self, rows: list[Any]) -> dict[str, Any]:
-        firsts = [(route, route.targets.all()[0]) for route in rows]
-        return {"rows": [(route, _priced(to.backend, to.model or route.name, route)) for route, to in firsts]}
+        return {"rows": list(map(_row, rows))}
+
+
+def _row(route: ModelRoute) -> tuple[ModelRoute, Priced, list[str]]:
+    targets = list(route.targets.all())
+    first = _priced(targets[0].backend, targets[0].model or route.name, route)
+    return route, first, unpriced_targets(route.name, route.price, targets)
 
 
 class RouteEditor(_Routes, Editor[ModelRoute]):

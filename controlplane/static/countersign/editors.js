@@ -1,10 +1,10 @@
 // Conveniences of the editors. Without them every field shows, and rows are added one save at a time.
 
 function showRelevant() {
-  for (const element of document.querySelectorAll("[data-when]")) {
+  for (const element of document.querySelectorAll("[data-shown-when]")) {
     const part = element.closest(".field") ?? element;
     const { elements } = element.closest("form");
-    const conditions = Object.entries(JSON.parse(element.dataset.when));
+    const conditions = Object.entries(JSON.parse(element.dataset.shownWhen));
     const applies = conditions.every(([name, values]) => values.includes(elements[name].value));
     part.hidden = !applies && !part.querySelector(".errorlist");
   }

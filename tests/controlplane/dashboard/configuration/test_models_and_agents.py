@@ -29,6 +29,9 @@ def test_a_model_keeps_its_targets_in_order_and_shows_the_catalogues_prices(owne
         "targets": [{"backend": "openai", "model": "own-model"}, {"backend": "openai", "model": ""}],
         "price": {"input": "0.000000001", "output": "0"},
     }
+    assert "Your own" in words(owner.get(ACME + "models/"))
+    submit(owner, page, targets_model=["gpt-4o-mini", "own-model"], price_input="", price_output="")
+    assert "$0.15 $0.60 A fallback is unpriced" in words(owner.get(ACME + "models/"))
     for backend, said in (("", "Target 1, backend"), ("tools", "of kind mcp"), ("a\0", "Null")):
         assert said in errors(submit(owner, page, targets_backend=backend, targets_model="m"))["targets"]
 
