@@ -232,6 +232,7 @@ UNFOLD = {
     "SITE_SYMBOL": "verified",
     "SITE_FAVICONS": [{"rel": "icon", "href": f"{STATIC_URL}countersign/icon.svg"}],
     "SHOW_HISTORY": False,
+    "SIDEBAR": {"navigation": "controlplane.admin.sidebar.navigation"},
     "COLORS": {
         "primary": {
             "50": "#f0fdfa",

@@ -26,6 +26,12 @@ class TargetForm(Form):
     # The formset fills this in. The admin lays out only the fields that a form declares.
     ORDER = forms.IntegerField(required=False)
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # The theme's table gives its cells no labels.
+        for name in ("backend", "model"):
+            self.fields[name].widget.attrs["aria-label"] = name.capitalize()
+
     def clean(self) -> None:
         # Every save rewrites the targets, and the error on a hidden id would not be shown.
         if "id" in self.errors:
@@ -46,7 +52,7 @@ class TargetInline(TabularInline):  # type: ignore[misc]
 
     def get_formset(self, request: HttpRequest, obj: ModelRoute | None = None, **kwargs: Any) -> Any:
         formset = super().get_formset(request, obj, can_order=True, **kwargs)
-        formset.ordering_widget = UnfoldAdminIntegerFieldWidget
+        formset.ordering_widget = UnfoldAdminIntegerFieldWidget(attrs={"aria-label": "Order"})
         if obj:
             formset.form.base_fields["backend"] = _backend_field(tenant=obj.tenant_id)
         return formset

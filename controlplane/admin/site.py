@@ -33,7 +33,7 @@ _FIRST_APPS = ("tenants", "gateway", "controlplane")
 class OperatorSite(UnfoldAdminSite):  # type: ignore[misc]
     """Has no account forms of its own, since they would bypass the throttles."""
 
-    index_title = "Operators"
+    index_title = "All tables"
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         response: HttpResponse = secure_admin_login(lambda request: redirect("admin:index"))(request)

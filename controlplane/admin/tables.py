@@ -44,6 +44,16 @@ SAFE_TEXTS = {
     "tenants.RouteTarget": ("model",),
     "tenants.Webhook": ("name", "host", "events"),
 }
+# Where adding an s makes no word. Only the admin shows these.
+_PLURALS = {
+    "controlplane.CacheEntry": "cache entries",
+    "controlplane.Outbox": "outboxes",
+    "gateway.BackendHealth": "backends' health",
+    "gateway.Mail": "mail between workers",
+    "gateway.McpSession": "MCP sessions",
+    "gateway.ResourceAddress": "resource addresses",
+    "sessions.Session": "browser sessions",
+}
 
 
 def safe_columns(model: type[models.Model]) -> list[Column]:
@@ -64,6 +74,7 @@ class TableAdmin(EndlessAdmin):
 
     def __init__(self, model: type[models.Model], site: admin.AdminSite) -> None:
         super().__init__(model, site)
+        model._meta.verbose_name_plural = _PLURALS.get(model._meta.label, model._meta.verbose_name_plural)
         self._columns = safe_columns(model)
         self.list_display = [_cell(column) for column in self._columns]
         self.list_filter = ("tenant",) if _is_indexed_by_tenant(model) else ()

@@ -10,6 +10,7 @@ from tests.end_to_end.identity.support import ACCESS_TOKEN, GRANT
 from tests.support.approvals import APPROVER, sign_in
 from tests.support.mcp_client import ERAS
 from tests.support.mcp_scripted import says
+from tests.support.operators import operator_link
 from tests.support.processes import eventually
 from tests.support.provider import chunk
 from tests.support.server import PRICE
@@ -106,19 +107,6 @@ def test_a_suspension_cuts_and_refuses_on_every_route_until_it_is_lifted(tenant,
     assert token.chat().status_code == 200
 
 
-def as_operator(cluster):
-    email, origin = "operator@example.com", cluster.servers[0].origin
-    cluster.operator.run(
-        "shell",
-        "-c",
-        "from tenants.models import User\n"
-        f"User.objects.filter(email='{email}').exists() or User.objects.create_superuser('{email}')",
-    )
-    http = httpx.Client(base_url=origin, timeout=60, trust_env=False, verify=False)
-    sign_in(http, cluster.operator.run("sign_in_link", "--email", email, "--url", origin))
-    return http
-
-
 def test_a_stop_cuts_one_sessions_calls_and_refuses_its_name(cluster, tenant, provider, shop):
     agent = far_agent(tenant)
     clients, calls = running_tools(tenant)
@@ -151,7 +139,11 @@ def test_a_stop_cuts_one_sessions_calls_and_refuses_its_name(cluster, tenant, pr
 
 
 def test_a_deleted_tenants_calls_end_and_its_keys_answer_as_unknown(cluster, tenant, provider):
-    agent, http = far_agent(tenant), as_operator(cluster)
+    agent, http = (
+        far_agent(tenant),
+        httpx.Client(base_url=tenant.servers[0].origin, trust_env=False, timeout=60),
+    )
+    sign_in(http, operator_link(tenant))
     ((pk,),) = cluster.install.sql(f"SELECT id FROM tenants_tenant WHERE slug = '{tenant.slug}'")
     url = f"/admin/tenants/tenant/{pk}/delete/"
     token = re.search(r'name="csrfmiddlewaretoken" value="(.*?)"', http.get(url).text)[1]
