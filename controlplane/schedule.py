@@ -5,6 +5,11 @@ from gateway import schedule
 # `serve` gives each lane a thread, so that a slow task delays only those of its own lane.
 LANES: dict[str, dict[str, float]] = {
     "journal": schedule.SCHEDULE,
+    "usage": {
+        "controlplane.usage.tasks.roll_up": 2.0,
+        "controlplane.usage.tasks.backfill_rollups": 2.0,
+        "controlplane.usage.tasks.prune_rollups": 600.0,
+    },
     "webhooks": {"controlplane.webhooks.tasks.deliver_webhooks": 1.0},
     "webhook-log": {"controlplane.webhooks.tasks.prune_deliveries": 600.0},
     "deletion": {

@@ -16,6 +16,7 @@ from controlplane.api import (
     policies,
     tenant,
     tools,
+    usage,
     webhooks,
 )
 from controlplane.api.config_file import ConfigFile
@@ -39,6 +40,8 @@ for prefix, viewset in {
     "policies": policies.Policies,
     "ledgers": ledgers.Ledgers,
     "alerts": ledgers.Alerts,
+    "usage": usage.Usage,
+    "backend-health": usage.BackendHealths,
     "approvals": approvals.Approvals,
     "tool-backends": tools.ToolBackends,
     "tool-versions": tools.ToolVersions,

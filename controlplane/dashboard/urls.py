@@ -16,6 +16,7 @@ from controlplane.dashboard import (
 )
 from controlplane.dashboard.configuration import urls as configuration_urls
 from controlplane.dashboard.policies import views as policies
+from controlplane.usage import pages as usage
 
 session_pages = [
     path("", sessions.SessionDetail.as_view(), name="session"),
@@ -26,7 +27,8 @@ session_pages = [
     path("content/<str:digest>/", sessions.PieceFile.as_view(), name="piece"),
 ]
 tenant_pages: list[URLPattern | URLResolver] = [
-    path("", RedirectView.as_view(pattern_name="sessions"), name="tenant"),
+    path("", RedirectView.as_view(pattern_name="overview"), name="tenant"),
+    path("", include(usage.pages)),
     path("start/", start.StartPage.as_view(), name="start"),
     path("sessions/", sessions.SessionList.as_view(), name="sessions"),
     path("sessions/<uuid:id>/", include(session_pages)),

@@ -98,9 +98,20 @@ class Sql:
     def insert(self, template: str, rows: Sequence[Row]) -> None:
         """Run an insert whose {} stands for the list of rows."""
         for chunk in _chunks(rows):
-            placeholder = f"({','.join('?' * len(chunk[0]))})"
-            statement = _statement(template, placeholder, len(chunk), self._postgres)
-            self._cursor.execute(statement, list(chain.from_iterable(chunk)))
+            self._execute_with(template, chunk)
+
+    def select_rows(self, template: str, keys: Sequence[Row]) -> list[Row]:
+        """Run a query whose {} stands for a list of rows."""
+        rows: list[Row] = []
+        for chunk in _chunks(keys):
+            self._execute_with(template, chunk)
+            rows += self._cursor.fetchall()
+        return rows
+
+    def _execute_with(self, template: str, rows: Sequence[Row]) -> None:
+        placeholder = f"({','.join('?' * len(rows[0]))})"
+        statement = _statement(template, placeholder, len(rows), self._postgres)
+        self._cursor.execute(statement, list(chain.from_iterable(rows)))
 
 
 def _lock_timeout() -> str:

@@ -58,7 +58,7 @@ def test_a_follower_gets_each_item_once_and_writes_nothing_while_idle(monkeypatc
         follow("a", lambda _: 1 / 0)
     overtaken = unread_by("a")
     assert everything("a") == everything("b") == [note(number) for number in range(5)]
-    assert not overtaken.claim()
+    assert not overtaken.claim("a")
     assert latest_number() == 5
     with CaptureQueriesContext(connection) as idle:
         assert everything("a") == []
