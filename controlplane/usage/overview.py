@@ -50,13 +50,9 @@ def _dollar_level(nanos: int) -> str:
 
 
 def _time_level(milliseconds: int) -> str:
-    return (
-        f"{milliseconds / 1000:g} s"
-        if milliseconds >= 1000
-        else f"{milliseconds} ms"
-        if milliseconds
-        else "0"
-    )
+    if milliseconds >= 1000:
+        return f"{milliseconds / 1000:g} s"
+    return f"{milliseconds} ms" if milliseconds else "0"
 
 
 class Measure(NamedTuple):
