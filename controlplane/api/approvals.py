@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django_filters import CharFilter, ChoiceFilter, FilterSet
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from msgspec.json import decode
@@ -18,7 +18,7 @@ from gateway.journal.leases import database_now
 from gateway.mcp.approvals import deciding
 from gateway.mcp.approvals.details import open_details
 from gateway.mcp.approvals.requests import EXPIRED, STATUSES, VOID, with_status
-from gateway.mcp.tables import Approval
+from gateway.mcp.tables import UNSPENT, Approval
 from tenants.models import Agent, Policy
 from tenants.roles import Permission
 
@@ -54,10 +54,11 @@ class ApprovalFilter(FilterSet):  # type: ignore[misc]
 
     def by_status(self, rows: QuerySet[Any], field: str, status: str) -> QuerySet[Any]:
         # The status is computed, so the stored columns come first, for the indexes.
-        live = [Approval.State.PENDING, Approval.State.APPROVED]
-        rows = rows.filter(state__in=live if status in (EXPIRED, VOID) else [status])
-        if status in (*live, VOID):
-            rows = rows.filter(expires_at__gt=database_now())
+        stored = UNSPENT if status in (EXPIRED, VOID) else Q(state=status)
+        if status in (Approval.State.PENDING, Approval.State.APPROVED, VOID):
+            live = Approval.of(self.request.auth.tenant).filter(stored, expires_at__gt=database_now())
+            stored = Q(id__in=live.values("id"))
+        rows = rows.filter(stored)
         return rows.filter(status=status)
 
     def by_name(self, rows: QuerySet[Any], field: str, name: str) -> QuerySet[Any]:

@@ -81,8 +81,11 @@ class WebhookEditor(Editor[Webhook]):
         return form
 
     def save(self, edit: Edit, form: Form) -> Webhook:
-        kept = {"name": self.target.name} if self.target else {}
-        return save_webhook(edit, **form.cleaned_data | kept | {"url": form.cleaned_data["url"] or None})
+        values: dict[str, Any] = dict(form.cleaned_data)
+        if self.target:
+            values["name"] = self.target.name
+        values["url"] = values["url"] or None
+        return save_webhook(edit, **values)
 
     def saved(self, target: Webhook) -> HttpResponse:
         if self.target or target.format == Webhook.Format.SLACK:

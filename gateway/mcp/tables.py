@@ -7,6 +7,9 @@ from django.db import models
 from tenants.models import Agent, Backend, Policy, Tenant
 from tenants.scoping import TenantScoped
 
+# The approvals that can expire. SQLite matches this form to its index, and would not match an IN.
+UNSPENT = models.Q(state="pending") | models.Q(state="approved")
+
 
 class McpSession(TenantScoped):
     """A client's session in a legacy revision."""
@@ -93,6 +96,9 @@ class Approval(TenantScoped):
             models.Index(fields=["tenant", "state", "id"], name="approval_by_state_and_age"),
             models.Index(fields=["policy", "id"], name="approval_by_policy"),
             models.Index(fields=["agent", "id"], name="approval_by_agent"),
+            models.Index(fields=["policy", "state", "id"], name="approval_by_policy_state"),
+            models.Index(fields=["agent", "state", "id"], name="approval_by_agent_state"),
+            models.Index(fields=["tenant", "id"], condition=UNSPENT, name="approval_unspent"),
             models.Index(
                 fields=["expires_at"], condition=models.Q(sealed__isnull=False), name="approval_with_content"
             ),

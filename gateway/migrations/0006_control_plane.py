@@ -92,6 +92,22 @@ class Migration(migrations.Migration):
             index=models.Index(fields=["agent", "id"], name="approval_by_agent"),
         ),
         migrations.AddIndex(
+            model_name="approval",
+            index=models.Index(fields=["policy", "state", "id"], name="approval_by_policy_state"),
+        ),
+        migrations.AddIndex(
+            model_name="approval",
+            index=models.Index(fields=["agent", "state", "id"], name="approval_by_agent_state"),
+        ),
+        migrations.AddIndex(
+            model_name="approval",
+            index=models.Index(
+                condition=models.Q(("state", "pending"), ("state", "approved"), _connector="OR"),
+                fields=["tenant", "id"],
+                name="approval_unspent",
+            ),
+        ),
+        migrations.AddIndex(
             model_name="ledger",
             index=models.Index(fields=["tenant", "holder", "name"], name="ledger_by_holder"),
         ),

@@ -58,6 +58,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
                 (
                     "agent",
                     models.CharField(
@@ -81,7 +82,6 @@ class Migration(migrations.Migration):
                 ),
                 ("by", models.CharField(max_length=300)),
                 ("by_operator", models.BooleanField(help_text="Then only an operator can lift it.")),
-                ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
             ],
             managers=[
                 ("unscoped", django.db.models.manager.Manager()),
