@@ -32,5 +32,10 @@ BODIES: dict[str, dict[str, Any]] = {
     "revocations_create": {"agent": "helpdesk", "reason": "A key was leaked."},
     "suspensions_create": {"agent": "helpdesk", "reason": "It answers wrongly."},
     "tenant_partial_update": {"name": "Acme Labs"},
+    "invitations_create": {"email": "newcomer@example.com", "role": "approver"},
+    "webhooks_create": {"name": "alerts", "url": "https://hooks.example.com/countersign"},
+    "webhooks_partial_update": {"format": "slack"},
+    "webhooks_rotate_create": {"overlap_hours": 1},
+    "archives_create": {"since": "2025-01-01", "until": "2025-03-31"},
     "config_apply": {"file": "tenant: acme\nagents: [{name: helpdesk}]\n", "dry_run": True},
 }

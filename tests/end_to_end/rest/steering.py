@@ -19,6 +19,7 @@ import schemathesis
 from controlplane.api.examples import BODIES
 
 PREFIX = "/api/v1/tenants/{tenant}/"
+COLLEAGUE = "colleague@example.com"
 EDGES = [
     *("", " ", "\0", "a\0b", "\ud800", "é\u202e\U0001f600", "a\nb", "%", "*", "x" * 300, "9" * 30, "NaN"),
     *(0, -1, 2**31, 2**63, -(2**63) - 1, 10**400, 1e308, 1e-320, 0.5, "1e999999999", True, None),
@@ -37,8 +38,8 @@ REFERENCES = {
     "agents": ["helpdesk"],
     "backend": "provider",
     "backends": ["shop"],
-    "member": "colleague@example.com",
-    "approvers": ["colleague@example.com"],
+    "member": COLLEAGUE,
+    "approvers": [COLLEAGUE],
 }
 
 
@@ -55,10 +56,11 @@ def confined(value, sink, field=""):
 
 class Steering:
     def __init__(self, url, key, sink):
-        self.rest = httpx.Client(base_url=url, headers={"Authorization": f"Bearer {key}"}, trust_env=False)
+        headers = {"Authorization": f"Bearer {key}"}
+        self.rest = httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False)
         self.slug, self.sink = url.split("/")[-2], sink
         self.random, self.numbers = random.Random(5), itertools.count()
-        self.calls, self.succeeded, self.originals = Counter(), set(), {}
+        self.calls, self.succeeded, self.originals, self.newest = Counter(), set(), {}, {}
 
     def steer(self, case):
         operation = case.operation.definition.raw["operationId"]
@@ -87,13 +89,31 @@ class Steering:
         resource, field = match.groups()
         creation = self.example(f"{resource.replace('-', '_')}_create")
         if creation and case.method in ("DELETE", "PATCH") and case.path.endswith("}/"):
-            made = self.rest.post(f"{resource}/", json=confined(creation, self.sink))
-            rows = [made.json() if made.is_success else {field: 0}]
+            rows = [
+                self.rest.post(f"{resource}/", json=confined(creation, self.sink)).raise_for_status().json()
+            ]
+            self.note_made(resource, rows[0])
         else:
             if not self.originals.get(resource):
-                self.originals[resource] = self.rest.get(f"{resource}/").json()["results"][::-1]
+                rows = self.rest.get(f"{resource}/?limit=200").json()["results"][::-1]
+                self.originals[resource] = [
+                    row for row in rows if str(row[field]) != self.newest.get(resource)
+                ]
             rows = self.originals[resource] or [{field: 0}]
         case.path_parameters[field] = quote(str(rows[turn % len(rows)][field]), safe="")
+
+    def note_made(self, resource, row):
+        """Keep only the newest, since a tenant has room for few of some things."""
+        address = quote(str(next(row[field] for field in ("id", "name", "email") if field in row)), safe="")
+        if self.newest.get(resource, address) != address:
+            self.rest.delete(f"{resource}/{self.newest[resource]}/")
+        self.newest[resource] = address
+
+    def note_answer(self, operation, path, status, content):
+        if status < 300:
+            self.succeeded.add(operation)
+            if operation == f"{path.removeprefix(PREFIX)[:-1].replace('-', '_')}_create":
+                self.note_made(path.removeprefix(PREFIX)[:-1], json.loads(content))
 
     def example(self, operation):
         """The schema's, with a name that is still free."""
@@ -101,7 +121,7 @@ class Steering:
         if body and "file" in body:
             body["file"] = body["file"].replace("acme", self.slug)
         for field in ("name", "email"):
-            if body and field in body:
+            if body and field in body and operation.endswith("_create"):
                 body[field] = f"n{next(self.numbers)}-{body[field]}"
         return body
 
@@ -131,7 +151,6 @@ if plan := json.loads(os.environ.get("FUZZ_PLAN", "null")):
     @schemathesis.hook
     def after_call(context, case, response):
         operation = case.operation.definition.raw["operationId"]
-        if response.status_code < 300:
-            steering.succeeded.add(operation)
+        steering.note_answer(operation, case.path, response.status_code, response.content)
         with open(plan["statuses"], "a") as statuses:
             print(operation, response.status_code, file=statuses)

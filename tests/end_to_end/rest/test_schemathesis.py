@@ -4,18 +4,25 @@ import json
 import re
 import subprocess
 from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from pprint import pformat
 from urllib.parse import quote
 
+import httpx
 import pytest
 import schemathesis
 from aiohttp import web
 
 from controlplane.api.examples import BODIES
 from controlplane.api.reference.operations import resources
-from tests.end_to_end.rest.steering import EDGES, Steering, confined
+from tests.end_to_end.conftest import installed
+from tests.end_to_end.rest.steering import COLLEAGUE, EDGES, Steering, confined
+from tests.support.approvals import Approver, sign_in
+from tests.support.processes import eventually
 from tests.support.server import PRICE, PROGRAMS
+from tests.support.tenants import Operator, Tenant
 from tests.support.threaded_server import ThreadedServer
 
 CHECKS = [
@@ -51,19 +58,36 @@ def populate(provider, scripted, sink):
             models=[{"name": "m", "targets": [{"backend": "provider"}], "price": PRICE}],
             agents=[{"name": name, "backends": ["shop"]} for name in ("helpdesk", "bot")],
         )
-        tenant.add("members", email="colleague@example.com", role="owner")
+        tenant.add("members", email=COLLEAGUE, role="owner")
         tenant.add("policies", **BODIES["policies_create"], max_turns=4, alert_at=[25])
-        tenant.add("policies", **APPROVAL, approvers=["colleague@example.com"])
+        tenant.add("policies", **APPROVAL, approvers=[COLLEAGUE])
+        tenant.add("webhooks", **confined(BODIES["webhooks_create"], sink))
         agent = tenant.agent(subject="customer-7")
         agent.chat(session="done").raise_for_status()
         agent.close("done").raise_for_status()
         agent.chat(session="open").raise_for_status()
         assert tenant.client("shop").try_call("refund", {"amount": 900}).denial == "approval_pending"
+        _approve(tenant)
         tenant.add("revocations", instance="gone")
-        tenant.add("issuers", **confined(BODIES["issuers_create"], sink))
+        tenant.add("suspensions", agent="bot")
+        for resource in ("issuers", "invitations"):
+            tenant.add(resource, **confined(BODIES[f"{resource}_create"], sink))
+        today = datetime.now(UTC).date()
+        period = {"since": str(today - timedelta(days=1)), "until": str(today), "content": True}
+        archive = tenant.rest.post("archives/", json=period).raise_for_status().json()
+        tenant.rest.post("webhooks/alerts/test/").raise_for_status()
+        eventually(lambda: tenant.rest.get(f"archives/{archive['id']}/download/").is_success, 60)
+        eventually(lambda: tenant.rest.get("webhook-deliveries/?state=delivered").json()["results"], 60)
         return tenant
 
     return populate
+
+
+def _approve(tenant):
+    origin = tenant.servers[0].origin
+    with httpx.Client(base_url=origin, timeout=60, trust_env=False) as http:
+        sign_in(http, tenant.operator.run("sign_in_link", "--email", COLLEAGUE, "--url", origin))
+        Approver(http, tenant.slug).decide()
 
 
 def fuzz(tenant, sink, folder, *options):
@@ -102,11 +126,13 @@ def test_a_short_run_finds_nothing(new_tenant, populate, sink, tmp_path):
     fuzz(populate(new_tenant), sink, tmp_path, "--phases=fuzzing", "--max-examples=5", "--seed=1")
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def tenant(request, populate):
-    if request.param == "sqlite":
-        return populate(request.getfixturevalue("new_tenant"))
-    return populate(request.getfixturevalue("cluster").new_tenant)
+@pytest.fixture(params=["embedded", "production"])
+def tenant(request, tmp_path, provider, populate):
+    with installed(request, tmp_path, provider, request.param) as install:
+        server = install.serve()
+        yield populate(partial(Tenant, Operator(install), [server]))
+        for process in install.processes:
+            assert "Traceback" not in (process.log.read_text() if hasattr(process, "log") else "")
 
 
 @pytest.mark.slow
@@ -131,6 +157,7 @@ def test_no_edge_value_in_any_field_or_parameter_breaks_an_answer(tenant, sink):
             answer = tenant.rest.request(
                 operation.method, url, content=content, headers={"Content-Type": "application/json"}
             )
+            steering.note_answer(operation.id, operation.path, answer.status_code, answer.content)
             if answer.status_code >= 500 or not checked.is_valid_response(answer):
                 faults.setdefault(
                     (operation.id, place), (answer.status_code, url, content, answer.text[:300])
