@@ -93,8 +93,14 @@ class NewRevocation(_Revocations):
     def _ask(self, form: Form) -> HttpResponse:
         typed = form.cleaned_data
         keys = what_falls(Edit(self.actor, self.tenant), typed["kind"], typed["target"])
-        shown = {"keys": keys[:SHOWN_KEYS], "key_count": len(keys), "more_keys": len(keys[SHOWN_KEYS:])}
-        return self.page("dashboard/revocations/confirm.html", form=form, typed=typed, **shown)
+        return self.page(
+            "dashboard/revocations/confirm.html",
+            form=form,
+            typed=typed,
+            keys=keys[:SHOWN_KEYS],
+            key_count=len(keys),
+            more_keys=len(keys[SHOWN_KEYS:]),
+        )
 
     def _revoke(self, form: Form) -> HttpResponse:
         typed = form.cleaned_data

@@ -69,12 +69,10 @@ class RouteForm(NamedForm):
 
     def catalogue_prices(self) -> list[Priced]:
         """For the targets as they stand in the form, whether or not it is valid."""
-        name, targets = self["name"].value(), (self["targets"].value() or [])[:MAX_TARGETS]
-        backends = Backend.active(self._tenant).filter(
-            name__in=[each for each, _ in targets if each.isprintable()]
-        )
-        found = {backend.name: backend for backend in backends}
-        named = [(backend, (model or name or "").strip()[:256]) for backend, model in targets]
+        own_name, rows = self["name"].value(), (self["targets"].value() or [])[:MAX_TARGETS]
+        wanted = [backend for backend, _ in rows if backend.isprintable()]
+        found = {backend.name: backend for backend in Backend.active(self._tenant).filter(name__in=wanted)}
+        named = [(backend, (model or own_name or "").strip()[:256]) for backend, model in rows]
         return [_priced(found[backend], model) for backend, model in named if model and backend in found]
 
 
