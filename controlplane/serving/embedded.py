@@ -4,7 +4,7 @@ import fcntl
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from django.core.management import CommandError
@@ -35,16 +35,18 @@ def sole_server() -> Iterator[None]:
 
 def run_schedule_in_background() -> None:
     for name, lane in LANES.items():
-        threading.Thread(target=_run_lane, args=[lane], name=f"schedule-{name}", daemon=True).start()
+        # Imported here, because threads that import Celery together can each find it half loaded.
+        tasks = {task: import_string(task).run for task in lane}
+        threading.Thread(target=_run_lane, args=[lane, tasks], name=f"schedule-{name}", daemon=True).start()
 
 
-def _run_lane(lane: dict[str, float]) -> None:
+def _run_lane(lane: dict[str, float], tasks: dict[str, Callable[[], None]]) -> None:
     due = dict.fromkeys(lane, 0.0)
     while True:
         name = min(due, key=due.__getitem__)
         time.sleep(max(due[name] - time.monotonic(), 0))
         try:
-            import_string(name).run()
+            tasks[name]()
         except Error as error:
             logger.warning("%s will be tried again: %s", name, error)
             connections.close_all()
