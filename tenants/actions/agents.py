@@ -101,7 +101,7 @@ class AgentBatch:
 
 def retire_agent(edit: Edit, agent: Agent) -> None:
     """Retire an agent and revoke its keys. Its sessions and receipts stay."""
-    for key in AgentKey.active(edit.tenant).filter(agent=agent):
+    for key in AgentKey.active(edit.tenant).filter(agent=agent).select_related("agent"):
         edit.remove(key)
     edit.remove(agent)
 

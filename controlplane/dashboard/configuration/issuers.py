@@ -122,7 +122,8 @@ class IssuerEditor(_Issuers, Editor[Issuer]):
         assert isinstance(form, IssuerForm)
         typed = {name: form.cleaned_data[name] for name in (*Issuer.SETTINGS, "agents")}
         claims = _as_stored(typed["required_claims"], self.target.required_claims if self.target else {})
-        return save_issuer(edit, **typed | {"scopes": form.all_scopes(), "required_claims": claims})
+        typed.update(scopes=form.all_scopes(), required_claims=claims)
+        return save_issuer(edit, **typed)
 
 
 class IssuerRemoval(_Issuers, Removal[Issuer]):

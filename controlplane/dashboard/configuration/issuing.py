@@ -67,8 +67,8 @@ class _Issuing(ConfigView[K]):
     def _reveal(self, key: K, secret: str) -> HttpResponse:
         slug = self.tenant.slug
         path = f"/api/v1/tenants/{slug}/" if isinstance(key, RestKey) else f"/t/{slug}/v1"
-        shown = {"key": key, "secret": secret, "base_url": public_url(self.request, path)}
-        return self.page("dashboard/keys/secret.html", view=self, **shown)
+        base_url = public_url(self.request, path)
+        return self.page("dashboard/keys/secret.html", view=self, key=key, secret=secret, base_url=base_url)
 
 
 class NewAgentKey(_Issuing[AgentKey]):

@@ -1,7 +1,8 @@
 """The pages of models: the names that agents ask for, with their targets and prices."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from django import forms
 from django.db.models import QuerySet
@@ -19,7 +20,8 @@ from tenants.actions.routes import MAX_TARGETS, retire_route, save_route
 from tenants.models import MAX_PRICE, PRICE_PARTS, Backend, ModelRoute, Tenant
 
 
-class Priced(NamedTuple):
+@dataclass(frozen=True)
+class Priced:
     backend: str
     model: str
     rates: Rates | None

@@ -1,6 +1,6 @@
 import re
 
-from django.urls import include, path, register_converter
+from django.urls import URLPattern, URLResolver, include, path, register_converter
 from django.urls.converters import PathConverter
 
 from controlplane.dashboard import pickers
@@ -72,7 +72,7 @@ revocation_pages = [
     path("new/", revocations.NewRevocation.as_view(), name="new_revocation"),
     path("receipt/<int:name>/", revocations.RevocationReceipt.as_view(), name="revocation_receipt"),
 ]
-pages = [
+pages: list[URLPattern | URLResolver] = [
     path("backends/", include(backend_pages)),
     path("models/", include(model_pages)),
     path("agents/", include(agent_pages)),
