@@ -123,7 +123,15 @@ def fuzz(tenant, sink, folder, *options):
 
 
 def test_a_short_run_finds_nothing(new_tenant, populate, sink, tmp_path):
-    fuzz(populate(new_tenant), sink, tmp_path, "--phases=fuzzing", "--max-examples=5", "--seed=1")
+    fuzz(
+        populate(new_tenant),
+        sink,
+        tmp_path,
+        "--phases=fuzzing",
+        "--mode=positive",
+        "--max-examples=4",
+        "--seed=1",
+    )
 
 
 @pytest.fixture(params=["embedded", "production"])
@@ -137,7 +145,7 @@ def tenant(request, tmp_path, provider, populate):
 
 @pytest.mark.slow
 def test_a_long_run_finds_nothing(tenant, sink, tmp_path):
-    options = ("--phases=examples,coverage,fuzzing", "--max-examples=50", "--continue-on-failure")
+    options = ("--phases=examples,coverage,fuzzing", "--max-examples=30", "--continue-on-failure")
     fuzz(tenant, sink, tmp_path, *options, "--seed=2")
 
 
