@@ -37,5 +37,6 @@ BODIES: dict[str, dict[str, Any]] = {
     "webhooks_partial_update": {"format": "slack"},
     "webhooks_rotate_create": {"overlap_hours": 1},
     "archives_create": {"since": "2025-01-01", "until": "2025-03-31"},
+    "policy_trials_run": {"name": "draft", "kind": "budget", "per": "session", "max_turns": 20},
     "config_apply": {"file": "tenant: acme\nagents: [{name: helpdesk}]\n", "dry_run": True},
 }
