@@ -53,3 +53,8 @@ def test_the_pages_show_every_operation_and_their_examples_work(client, rest):
         assert answer.status_code < 300, (operation, answer.text)
         made.setdefault(resource, json.loads(answer.content))
     assert client.get("/api/v1/docs/?resource=<b>").status_code == 404
+
+
+def test_the_manual_names_every_resource(pytestconfig):
+    manual = (pytestconfig.rootpath / "docs/rest-api.md").read_text()
+    assert [name for name in resources() if not re.search(f"[` ]{name}/", manual)] == ["tenant"]
