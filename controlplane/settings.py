@@ -273,7 +273,7 @@ SPECTACULAR_SETTINGS = {
         "WebhookTopic": "tenants.webhooks.Topic",
         "WebhookFormat": "tenants.webhooks.Webhook.Format",
         "DeliveryState": "controlplane.webhooks.tables.Delivery.State",
-        "BackendStatus": "controlplane.usage.health.Status",
+        "HealthStatus": "controlplane.usage.health.Status",
         "RestKeyRole": "tenants.roles.REST_KEY_ROLES",
     },
 }
