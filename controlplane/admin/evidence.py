@@ -3,12 +3,13 @@
 from typing import Any
 
 from django.contrib import admin
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
 
 from controlplane.admin.endless import EndlessAdmin
 from controlplane.dashboard.formats import dollars
-from gateway.models import EVENT_BYTES, Event, Receipt, Session
+from gateway.models import EVENT_BYTES, NOT_CLOSED, Event, Receipt, Session
 
 EVENTS_SHOWN = 50
 
@@ -33,6 +34,11 @@ class SessionAdmin(EvidenceAdmin):
     prefetch = ("tenant", "agent")
     search_fields = ("name",)
     change_form_after_template = "admin/session_events.html"
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Session]:
+        sessions, state = super().get_queryset(request), request.GET.get("state__exact", Session.State.CLOSED)
+        # Spelled out, so that SQLite takes the partial index.
+        return sessions if state == Session.State.CLOSED else sessions.filter(NOT_CLOSED)
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], **kwargs: Any) -> Any:
         asked = request.GET.get("events", "")

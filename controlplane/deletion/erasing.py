@@ -31,31 +31,32 @@ class Eraser:
 
     def _erase(self, rows: QuerySet[Any]) -> Iterator[float]:
         model, rows = rows.model, rows.order_by()
-        while True:
-            size = self._sizes.setdefault(model, _FIRST_ROWS)
-            if model._meta.is_composite_pk:
-                # A list of such keys would become a long chain of ORs.
-                keys: Any = rows.values("pk")[:size] if rows.exists() else None
-            else:
-                keys = list(rows.values_list("pk", flat=True)[:size]) or None
-            if keys is None:
-                return
+        if model._meta.is_composite_pk:
+            rows = rows.order_by("pk")
+        while keys := list(rows.values_list("pk", flat=True)[: self._sizes.setdefault(model, _FIRST_ROWS)]):
             for part in parts_of(model):
                 yield from self._erase(part.model._base_manager.filter(**{f"{part.name}__in": keys}))
-            seconds = self._delete(model, keys)
+            seconds, size = self._delete(model, _batch_of(rows, keys)), self._sizes[model]
             self._sizes[model] = max(size // 2, 1) if seconds > _BATCH_SECONDS else min(size * 2, _MOST_ROWS)
             yield seconds
 
-    def _delete(self, model: type[Model], keys: Any) -> float:
-        table: Any = model._base_manager
+    def _delete(self, model: type[Model], batch: Any) -> float:
         with transaction.atomic():
             # First, so that two runs at once take turns and cannot deadlock.
             self._record.select_for_update().get()
             started = time.monotonic()
             for key in references_to(model):
                 if key.model is model:
-                    table.filter(**{f"{key.name}__in": keys}).update(**{key.name: None})
+                    model._base_manager.filter(**{f"{key.name}__in": batch}).update(**{key.name: None})
             # `delete` would load the rows, and scan each table that could refer to them.
-            removed = table.filter(pk__in=keys)._raw_delete(table.db)
+            removed = batch._raw_delete(batch.db)
             self._record.update(rows_removed=F("rows_removed") + removed)
             return time.monotonic() - started
+
+
+def _batch_of(rows: QuerySet[Any], keys: list[Any]) -> QuerySet[Any]:
+    if rows.model._meta.is_composite_pk:
+        # A list of such keys would become a long chain of ORs, and a subquery a scan of the table.
+        return rows.filter(pk__lte=keys[-1])
+    batch: QuerySet[Any] = rows.model._base_manager.filter(pk__in=keys)
+    return batch

@@ -85,11 +85,12 @@ def test_every_row_goes_in_bounded_resumable_batches_and_another_tenant_stays_wh
 
     monkeypatch.setattr(erasing, "_MOST_ROWS", 8)
     counts = [0]
-    for _ in itertools.islice(erasing.Eraser(deletion).batches(), 25):
-        deletion.refresh_from_db()
-        counts.append(deletion.rows_removed)
+    while Session.of(acme).exists():
+        # Each run stops short, as at a restart.
+        for _ in itertools.islice(erasing.Eraser(deletion).batches(), 10):
+            deletion.refresh_from_db()
+            counts.append(deletion.rows_removed)
     assert max(b - a for a, b in itertools.pairwise(counts)) == 8
-    assert stored() != before
     after_the_grace()
     tasks.erase_deleted_tenants()
 
