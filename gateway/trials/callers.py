@@ -16,7 +16,7 @@ class Callers:
     def __init__(self, tenant: Tenant, draft: Policy[Spec], record: Record) -> None:
         self._snapshot = snapshot = replace(load_snapshot(tenant), policies=Policies([draft]))
         self._agents = record.agents
-        keys = {call.start.key for call in record.calls} - {None}
+        keys = {call.start.key for call in record.calls if call.start.key}
         self._teams = dict(AgentKey.of(tenant).filter(pk__in=keys).values_list("pk", "team"))
         self._misses_teams = getattr(draft.spec, "per", "") == "team" and any(
             issuer.settings.team_claim for issuer in snapshot.issuers.values()

@@ -204,7 +204,9 @@ class LoopJudge(Judge):
     def decide(self, call: PastCall, caller: Caller, content: Content, findings: Findings) -> None:
         dialect, body, request = content.request(call)
         self._trails.moment = call.time.timestamp()
-        loop = judge_loops(caller, call.session_name, dialect, body, request, findings, self._trails)
+        # By id: the newest session comes first, and an older one of its name must not inherit its trail.
+        session = call.session_name and str(call.session.id)
+        loop = judge_loops(caller, session, dialect, body, request, findings, self._trails)
         if loop.on_reply and call.end and call.end.outcome is Outcome.COMPLETED:
             self._trails.moment += (call.end.duration_ms or 0) / 1000
             loop.on_reply(dialect.read_reply(content.part(call.end, "reply") or {}))

@@ -16,7 +16,7 @@ from tenants.policies.schemas import compile_schema
 
 Schema = dict[str, Any]
 
-MAX_RULES = 30
+MAX_RULES = 25
 TESTS = {
     "maximum": "is a number, at most",
     "minimum": "is a number, at least",

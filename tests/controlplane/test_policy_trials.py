@@ -102,3 +102,10 @@ def test_calls_that_ran_at_once_meet_each_others_holds(acme, recorder):
     assert trial(acme, "rate", per="session", max_concurrent=1).counts["passed"] == 3
     held = trial(acme, "budget", max_turns=1)
     assert ["running calls hold" in example.reason for example in held.examples] == [True, True]
+
+
+def test_a_job_that_reuses_its_name_inherits_no_loop_from_a_later_run(acme, recorder):
+    recorder.close(recorder.call("nightly", MAIL))
+    for _ in range(3):
+        latest = recorder.call("nightly", MAIL)
+    assert [example.session for example in trial(acme, "loop", repeats=2).examples] == [str(latest.id)]

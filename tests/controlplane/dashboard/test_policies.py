@@ -14,7 +14,7 @@ from controlplane.dashboard.policies.form import PolicyForm
 from controlplane.dashboard.policies.wording import summary
 from tenants.actions.editing import as_json, editing
 from tenants.actions.policies import save_policy
-from tenants.models import Change, Policy
+from tenants.models import Change, Member, Policy
 from tenants.policies.argument_rules import rules_of, schema_of
 from tenants.policies.kinds import KINDS, read_spec, spec_fields
 from tenants.policies.reading import InvalidSpec, read_written
@@ -261,3 +261,19 @@ def test_a_rule_that_matches_nothing_is_saved_with_a_warning(acme, owner):
     owner.post(f"{LIST}new/?kind=tools", typed)
     for path in (LIST, LIST, f"{LIST}edit/typo/"):
         assert 'No tool backend matches "tols". Did you mean "tools"?' in html.unescape(owner.get(path).text)
+
+
+def test_a_trial_keeps_the_form_saves_nothing_and_shows_no_content_without_leave(acme, signed_in, recorder):
+    session = recorder.call("<b>chat", [{"role": "user", "content": "Write to ann@example.com"}])
+    admin, path = signed_in("admin"), f"{LIST}new/?kind=guardrail"
+    typed = {"name": "", "mode": "observe", "spec.detectors": "email", "try": "yes"}
+    page = admin.post(path, typed).text
+    assert f"/sessions/{session.id}/?from=1#event-1" in page
+    assert "&lt;b&gt;chat" in page
+    assert as_submitted(page)["spec.detectors"] == ["email"]
+    assert not Policy.active(acme).filter(kind="guardrail").exists()
+
+    Member.of(acme).filter(role="admin").update(read_content=False)
+    page = admin.post(path, typed, headers={"HX-Request": "true"}).text
+    assert "which you may not do" in page
+    assert str(session.id) not in page
