@@ -16,7 +16,16 @@ from django_filters import CharFilter, ChoiceFilter, DateFilter, FilterSet, UUID
 
 from controlplane.api.filters import FlagFilter
 from controlplane.content_reads import ContentRead
-from controlplane.dashboard.paging import FIRST_ID, LAST_ID, PAGE_SIZE, Page, Scan, read_page, scan_page
+from controlplane.dashboard.paging import (
+    FIRST_ID,
+    LAST_ID,
+    PAGE_SIZE,
+    Page,
+    Scan,
+    read_page,
+    scan_page,
+    scanned,
+)
 from controlplane.periods import first_id_after, first_id_of
 from controlplane.visibility import own_subject
 from gateway.models import HAS_REFUSALS, HAS_SUBJECT, NAMED, NOT_CLOSED, Receipt, Session
@@ -75,7 +84,7 @@ class SessionFilter(_OfSessions):
     def page(self, size: int = PAGE_SIZE) -> Page:
         indexed, tested = self._conditions()
         text, whole_id = self.chosen["name"], _as_id(self.chosen["name"])
-        sessions = Session.of(self.tenant).defer("histories").prefetch_related("agent")
+        sessions = scanned(Session, self.tenant).defer("histories").prefetch_related("agent")
         if self.chosen["state"] == Session.State.CLOSED:
             # Needs no bound: those that it skips are the few that are still open.
             sessions = sessions.filter(_CLOSED)
@@ -118,10 +127,10 @@ class ReceiptFilter(_OfSessions):
     def page(self, size: int = PAGE_SIZE) -> Page:
         complete, name = self.chosen["complete"], self.chosen["agent"]
         agents = (agent_ids(self.tenant, name) or [0]) if name else []
-        receipts = Receipt.of(self.tenant)
+        receipts = scanned(Receipt, self.tenant)
         if len(agents) == 1 and complete != "false":
             # A receipt's row does not name its agent.
-            sessions = Session.of(self.tenant).filter(_CLOSED, agent=agents[0]).only("id")
+            sessions = scanned(Session, self.tenant).filter(_CLOSED, agent=agents[0]).only("id")
             scan = self.scan(sessions, Q(receipt__complete=True) if complete == "true" else Q())
             page = scan_page(self.request, scan, size)
             found = Receipt.unscoped.in_bulk([session.pk for session in page.rows])

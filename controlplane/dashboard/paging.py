@@ -9,6 +9,9 @@ from django.core.exceptions import ValidationError
 from django.db.models import Case, Model, Q, QuerySet, When
 from django.http import HttpRequest
 
+from tenants.models import Tenant
+from tenants.scoping import TenantScoped
+
 PAGE_SIZE = 50
 SCANNED_ROWS = 2000
 FIRST_ID, LAST_ID = UUID(int=0), UUID(int=2**128 - 1)
@@ -26,7 +29,7 @@ class Page(NamedTuple):
 class Scan:
     """A search of rows with UUIDv7 keys, of which a page reads a bounded number however few match."""
 
-    # What one index gives in order.
+    # What one index gives in order, from `scanned`.
     rows: QuerySet[Any]
     # The keys from `first` up to but not including `end`.
     first: UUID = FIRST_ID
@@ -35,6 +38,15 @@ class Scan:
     wanted: Q = field(default_factory=Q)
     # A match that was looked up by its key. It leads the first page, however old it is.
     known: Model | None = None
+
+
+def scanned(model: type[TenantScoped], tenant: Tenant) -> QuerySet[Any]:
+    """A tenant's rows, for a Scan. No tenant has the id 0.
+
+    Given one id, PostgreSQL drops the tenant from the ordering. It may then walk the primary key instead of
+    the tenant's index, past every row of the busier tenants and agents that came later.
+    """
+    return model.unscoped.filter(Q(tenant__in=[tenant.pk, 0]))
 
 
 def read_page(request: HttpRequest, rows: QuerySet[Any], size: int = PAGE_SIZE) -> Page:
@@ -54,7 +66,7 @@ def scan_page(request: HttpRequest, scan: Scan, size: int = PAGE_SIZE) -> Page:
     except ValueError:
         raise bad_cursor() from None
     # Only one bound on each side: of two, SQLite may search by the looser.
-    rows = scan.rows.filter(pk__lt=end).order_by(f"-{_key(scan.rows)}")
+    rows = scan.rows.filter(pk__lt=end).order_by("-tenant_id", f"-{_key(scan.rows)}")
     oldest = None
     if scan.wanted:
         edge = rows.filter(pk__gte=scan.first).values_list("pk", flat=True)[SCANNED_ROWS - 1 :][:2]
