@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The checkout keeps its own data, apart from an installed Countersign's.
 export COUNTERSIGN_DATA_DIR ?= $(CURDIR)/.data
 
-.PHONY: run test test-slow test-conformance test-clients test-packaging lint bench requirements
+.PHONY: run test test-slow test-conformance test-clients test-packaging lint bench bench-pages requirements
 
 run: .venv/base.installed
 	$(BIN)/countersign serve --demo
@@ -33,6 +33,9 @@ lint: .venv/dev.installed
 
 bench: .venv/dev.installed
 	$(BIN)/python -m tests.bench $(BENCH_ARGS)
+
+bench-pages: .venv/dev.installed
+	$(BIN)/python -m tests.bench.pages $(BENCH_ARGS)
 
 # Needs uv.
 requirements:

@@ -80,5 +80,5 @@ urlpatterns = [
         name="api-policy-templates",
     ),
     path("v1/tenants/<str:tenant>/", include(router.urls)),
-    re_path("", errors.unknown_path),
+    re_path("", errors.unknown_path, name="api-unknown"),
 ]

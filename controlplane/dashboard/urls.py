@@ -1,5 +1,4 @@
 from django.urls import URLPattern, URLResolver, include, path
-from django.views.generic import RedirectView
 
 from controlplane.accounts import members
 from controlplane.dashboard import (
@@ -27,7 +26,7 @@ session_pages = [
     path("content/<str:digest>/", sessions.PieceFile.as_view(), name="piece"),
 ]
 tenant_pages: list[URLPattern | URLResolver] = [
-    path("", RedirectView.as_view(pattern_name="overview"), name="tenant"),
+    path("", views.TenantHome.as_view(), name="tenant"),
     path("", include(usage.pages)),
     path("start/", start.StartPage.as_view(), name="start"),
     path("sessions/", sessions.SessionList.as_view(), name="sessions"),

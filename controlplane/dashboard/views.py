@@ -5,7 +5,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from controlplane.accounts.actors import signed_in_user
-from controlplane.dashboard.base import memberships_of
+from controlplane.dashboard.base import TenantView, memberships_of
+from tenants.roles import Permission
 
 
 @login_required
@@ -17,3 +18,10 @@ def home(request: HttpRequest) -> HttpResponse:
     if not memberships and user.is_operator:
         return redirect("admin:index")
     return render(request, "dashboard/home.html", {"memberships": memberships})
+
+
+class TenantHome(TenantView):
+    permission = Permission.SEE_OWN_USE
+
+    def get(self, request: HttpRequest) -> HttpResponse:
+        return redirect("overview", self.tenant.slug)

@@ -71,6 +71,16 @@ class Install:
         (self.folder / "config.yaml").write_text(json.dumps(config))
         return self.run("apply", "config.yaml", *options)
 
+    def furnish(self, origin, sessions, mark=""):
+        """Returns what tests/support/furnish_install.py prints."""
+        return json.loads(
+            subprocess.check_output(
+                [sys.executable, "-m", "tests.support.furnish_install", origin, str(sessions), mark],
+                env=self.environment | {"DJANGO_SETTINGS_MODULE": "controlplane.settings"},
+                cwd=Path(__file__).parents[2],
+            )
+        )
+
     def agent_key(self, *options, tenant="acme", agent="bot"):
         return self.run("key", "create", "--tenant", tenant, "--agent", agent, *options).stdout.strip()
 

@@ -49,6 +49,7 @@ def test_from_a_sign_in_link_to_a_verified_bundle(page, tmp_path):
 
         page.goto(link)
         page.get_by_role("button", name="Sign in").click()
+        page.get_by_role("link", name="Sessions").first.click()
         page.get_by_role("link", name="first-chat").click()
         expect(page.get_by_text(PROMPT)).to_be_visible()
         expect(page.get_by_text("Hello there.")).to_be_visible()

@@ -28,12 +28,12 @@ def test_only_an_operator_can_add_a_provider_at_a_private_address(fresh, owner, 
         form = {"provider": "ollama", "url": server.url, "api_key": "sk-typed-secret"}
         refused = owner.post(START, form)
         assert refused.status_code == 400
-        assert "nothing was saved" in words(refused)
+        assert "nothing was saved" in refused.text
         assert "sk-typed-secret" not in refused.text
         assert not Backend.of(fresh).exists()
 
         assert operator.post(START, form).status_code == 302
-        assert "already exists" in words(operator.post(START, form))
+        assert "already exists" in operator.post(START, form).text
     assert [str(allowance) for allowance in AddressAllowance.of(fresh)] == [f"127.0.0.1:{server.port}"]
     assert {route.name: route.price_input for route in ModelRoute.of(fresh)} == {"llama": 0, "*": 0}
 
@@ -41,7 +41,7 @@ def test_only_an_operator_can_add_a_provider_at_a_private_address(fresh, owner, 
 def test_a_new_agents_key_is_shown_once_and_the_snippets_have_the_public_address(fresh, owner, settings):
     settings.COUNTERSIGN_PUBLIC_URL = "https://gw.example.com"
     assert "export COUNTERSIGN_KEY=cs" in words(owner.post(START, {"name": "helper"}))
-    again = words(owner.post(START, {"name": "helper"}))
+    again = owner.post(START, {"name": "helper"}).text
     assert "already exists" in again
     assert "export COUNTERSIGN_KEY" not in again
     assert "curl https://gw.example.com/t/fresh/v1/chat/completions" in words(owner.get(START))

@@ -39,8 +39,14 @@ def cause_every_event(acme, name):
     see(acme, tool(name, "One."))
     see(acme, tool(name, "private definition"), tool("new-and-unpinned"))
     ledger = Ledger.unscoped.create(
-        name="l", tenant=acme, policy=Policy.of(acme).get(name="refunds"), meter="usd",
-        holder="session:bot:ab12:chat of customer-7", spent=0, held=0, cap=0,
+        name="l",
+        tenant=acme,
+        policy=Policy.of(acme).get(name="refunds"),
+        meter="usd",
+        holder="session:bot:ab12:chat of customer-7",
+        spent=0,
+        held=0,
+        cap=0,
     )
     alert = items.BudgetAlerted(acme.pk, ledger.name, 80, 20_500_000_000, 25_000_000_000)
     publish([alert, refusal(acme, bot(acme), name), quarantine(acme)])
@@ -57,8 +63,14 @@ def test_every_event_arrives_signed_with_no_content(acme, rival, owner, rest, re
     assert not any(word in json.dumps(told) for word in ("private", "customer-7", "rival"))
     link = f"/tenants/acme/approvals/{asked.id}/"
     assert told["approval.decided"] == {
-        "tenant": "acme", "id": asked.id, "agent": "bot", "tool": "shop__refund", "policy": "refunds",
-        "decision": "approved", "by": APPROVER, "url": f"http://127.0.0.1:8484{link}",
+        "tenant": "acme",
+        "id": asked.id,
+        "agent": "bot",
+        "tool": "shop__refund",
+        "policy": "refunds",
+        "decision": "approved",
+        "by": APPROVER,
+        "url": f"http://127.0.0.1:8484{link}",
     }
     assert owner.get(link).status_code == 200
     assert [told["budget.alerted"][part] for part in ("holder", "spent", "cap")] == [
