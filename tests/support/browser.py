@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support.missing import skip_missing
 
 DESK = {"width": 1360, "height": 860}
 PHONE = {"width": 390, "height": 844}
+
+expect.set_options(timeout=30_000)
 
 
 @contextmanager

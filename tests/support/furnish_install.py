@@ -10,7 +10,7 @@ import django
 
 # Pages that a URL's name alone does not reach.
 VARIANTS = {
-    "overview": ["days=1", "days=90", "by=model&days=90", "by=tool&days=30"],
+    "overview": ["period=24h", "period=90d", "by=model&period=90d", "by=tool&period=30d"],
     "usage": ["by=agent", "by=tool"],
     "sessions": [
         *("agent=on-call", "state=open", "refused=true", "subject=member@example.com"),

@@ -61,7 +61,7 @@ class Furnished(NamedTuple):
 
 
 def furnish(origin, *, sessions=0, mark=MARKUP):
-    """Everything that it is configured to call is at `origin`. `mark` goes into each text that users write."""
+    """All that it may call is at `origin`. `mark` goes into each text that users write."""
     tenant = create_tenant(COMMAND_LINE, slug="acme", name=f"Acme Labs{mark}")
     with editing(COMMAND_LINE, tenant) as edit:
         names = _configure(edit, origin, mark)

@@ -1,4 +1,4 @@
-"""Every page in Chromium, full and empty: axe finds nothing serious, no script fails, and markup stays text."""
+"""Every page in Chromium, full and empty: nothing serious for axe, no failed script, no user's markup."""
 
 import re
 

@@ -13,8 +13,6 @@ from tests.support.mcp_client import text_of
 from tests.support.provider import PROVIDER_KEY
 from tests.support.server import standard_config
 
-expect.set_options(timeout=30_000)
-
 
 def go_to(page, section):
     page.get_by_role("navigation", name="Sections").get_by_role("link", name=section).click()
@@ -48,7 +46,7 @@ def test_an_admin_goes_from_a_first_sign_in_to_a_refused_call(new_tenant, visit_
     page.get_by_role("link", name="Add policy").click()
     page.locator("a[href$='?kind=budget']").click()
     page.get_by_label("Name", exact=True).fill("one-turn")
-    page.get_by_label("Model turns").first.fill("1")
+    page.get_by_label("Model calls").first.fill("1")
     page.get_by_role("button", name="Add policy").click()
     expect(page.get_by_text('"one-turn" was added')).to_be_visible()
 
