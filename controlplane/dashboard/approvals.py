@@ -44,9 +44,9 @@ class Waiting(InboxView):
 
     def get(self, request: HttpRequest) -> HttpResponse:
         now = database_now()
-        page = read_page(
-            request, self.approvals(pending(self.tenant, now), now).defer("sealed"), PENDING_SHOWN
-        )
+        # By their ids, or the sort would lead a database through every request that expired.
+        waiting = Approval.unscoped.filter(id__in=pending(self.tenant, now).values("id"))
+        page = read_page(request, self.approvals(waiting, now).defer("sealed"), PENDING_SHOWN)
         ids = []
         if self.may(Permission.READ_CONFIG):
             ids = list(to_review(self.tenant).order_by("-pk").values_list("pk", flat=True)[: TOOLS_SHOWN + 1])

@@ -133,7 +133,7 @@ def _refusals(tenant: Tenant, items: Sequence[feed.Item]) -> Iterator[Notice]:
         }
         for item, count in common
     ]
-    yield notice(tenant, Topic.CALLS_REFUSED, "sessions/", count=len(refusals), groups=groups)
+    yield notice(tenant, Topic.CALLS_REFUSED, "sessions/?refused=true", count=len(refusals), groups=groups)
 
 
 def _tools(tenant: Tenant, items: Sequence[feed.Item]) -> Iterator[Notice]:

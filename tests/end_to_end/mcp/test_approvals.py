@@ -175,7 +175,8 @@ def test_nobody_approves_a_call_whose_token_names_them(new_tenant, shop):
         assert is_parked(exchanged.json()["access_token"])
         for claims in ({"email": APPROVER.title()}, {"act": {"sub": APPROVER.title()}}):
             assert is_parked(issuer.sign(**claims))
-    assert words(approver.http.get(approver.path)).count("another approver must decide it") == 3
+    pages = [words(approver.http.get(f"{approver.path}{each}/")) for each in approver.waiting()]
+    assert sum("another approver must decide it" in page for page in pages) == 3
     assert shop.calls["refund"] == 0
 
 
