@@ -36,6 +36,11 @@ class Spent(Amount):
         return spent_now(instance)
 
 
+class Remaining(Amount):
+    def amount(self, instance: Any) -> int:
+        return max(int(instance.cap - instance.held) - spent_now(instance), 0)
+
+
 class LedgerSerializer(serializers.Serializer[Ledger]):
     name = serializers.CharField(help_text="As events name it.")
     policy = serializers.CharField(source="policy.name")
@@ -46,6 +51,7 @@ class LedgerSerializer(serializers.Serializer[Ledger]):
     cap = Amount(help_text="As it stood for the last call, with any override and top-ups.")
     spent = Spent()
     held = Amount(help_text="Set aside for running calls.")
+    remaining = Remaining(help_text="The cap, less what is spent and held.")
 
 
 class LedgerFilter(FilterSet):  # type: ignore[misc]

@@ -59,7 +59,7 @@ class UsageGroupSerializer(serializers.Serializer[Group]):
     model_calls = _figure("model_calls")
     tool_calls = _figure("tool_calls")
     refusals = _figure("refusals", "Refused calls and blocked tools, which count as no call.")
-    errors = _figure("errors", "Calls whose last attempt failed.")
+    errors = _figure("errors", "Calls whose last attempt failed.")  # type: ignore[assignment]
     input_tokens = _figure("input_tokens")
     cached_input_tokens = _figure("cached_input_tokens")
     cache_write_tokens = _figure("cache_write_tokens")

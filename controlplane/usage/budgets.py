@@ -19,9 +19,10 @@ from tenants.policies.selection import Policy, Rules
 from tenants.snapshot import Principal
 
 KINDS = ("budget", "rate")
+# With `period =`, PostgreSQL would walk the primary key, past other policies and periods.
 _LEDGERS = (
-    "SELECT * FROM (SELECT * FROM gateway_ledger WHERE policy_id = %s AND period = %s AND name > %s"
-    " ORDER BY name LIMIT %s) AS part"
+    "SELECT * FROM (SELECT * FROM gateway_ledger WHERE policy_id = %s AND period <= %s"
+    " AND (period, name) > (%s, %s) ORDER BY period, name LIMIT %s) AS part"
 )
 
 
@@ -141,7 +142,7 @@ class Limit:
 
 def read_ledgers(limits: Sequence[Limit], size: int, after: str = "") -> None:
     """Give each limit its first `size` balances, in one query."""
-    parts = [(limit.row.pk, period, after, size + 1) for limit in limits for period in limit.periods]
+    parts = [(limit.row.pk, period, period, after, size + 1) for limit in limits for period in limit.periods]
     found: dict[int, list[Ledger]] = defaultdict(list)
     if parts:
         # In the database's order of names, which the next page's query goes by.

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast, get_args
 
 from controlplane.usage.figures import Figures
 from controlplane.usage.tables import DAY, HOUR, Dimension
@@ -17,6 +17,8 @@ KEPT_SECONDS = {HOUR: 3 * DAY, QUARTER_DAY: 15 * DAY}
 MAX_NAME_LENGTH = 256
 
 Counted = AttemptFinished | CallRefused | ToolAllowed
+# Looked up by type, since `isinstance` is slow to say no.
+_COUNTED = frozenset(get_args(Counted))
 
 
 class Key(NamedTuple):
@@ -29,7 +31,7 @@ class Key(NamedTuple):
 
 
 def count(items: Sequence[Item], now: float) -> dict[Key, Figures]:
-    counted = [item for item in items if isinstance(item, Counted)]
+    counted = cast(list[Counted], [item for item in items if type(item) in _COUNTED])
     # A deleted tenant has no agents, so its items are dropped.
     agents = Agent.unscoped.filter(pk__in={item.agent_id for item in counted})
     names = {(tenant, pk): name for tenant, pk, name in agents.values_list("tenant", "pk", "name")}

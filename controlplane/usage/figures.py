@@ -15,7 +15,8 @@ from gateway.receipts.events import Outcome
 # The longest range that can be asked for. A database's sum over that many rows must not overflow.
 MAX_DAYS = 366
 _MAX_STORED = MAX_BIGINT // MAX_DAYS
-_ERRORS = (Outcome.FAILED, Outcome.CUT, Outcome.UNCERTAIN)
+_COMPLETED = Outcome.COMPLETED
+_ERRORS = frozenset((Outcome.FAILED, Outcome.CUT, Outcome.UNCERTAIN))
 
 
 class Figures(msgspec.Struct, gc=False):
@@ -65,7 +66,7 @@ class Figures(msgspec.Struct, gc=False):
             self.tool_calls += 1
         else:
             self.model_calls += 1
-        if attempt.outcome is Outcome.COMPLETED and attempt.duration_ms is not None:
+        if attempt.outcome is _COMPLETED and attempt.duration_ms is not None:
             self.latency += histograms.sample(attempt.duration_ms)
         if attempt.is_error or attempt.error_code or attempt.outcome in _ERRORS:
             self.errors += attempt.outcome is not Outcome.CANCELLED

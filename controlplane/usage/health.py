@@ -30,6 +30,8 @@ _PROBLEMS = {
     Code.UPSTREAM_INVALID_REPLY.value: "Its reply was not valid.",
     Code.UPSTREAM_TIMEOUT.value: "It was silent for too long.",
 }
+# A caller that left, a lost worker or a budget that cut a stream says nothing of the backend.
+_ANSWERED = (Outcome.COMPLETED, Outcome.FAILED)
 
 
 class Status(models.TextChoices):
@@ -82,13 +84,13 @@ def with_outcomes(items: Sequence[Item]) -> list[RecentOutcomes]:
     """The rows that these items change, not yet saved."""
     attempts: dict[tuple[int, str], list[AttemptFinished]] = defaultdict(list)
     for item in items:
-        if isinstance(item, AttemptFinished) and (item.outcome is Outcome.COMPLETED or _tells(item)):
+        if type(item) is AttemptFinished and (item.outcome in _ANSWERED or item.error_code in _PROBLEMS):
             attempts[item.tenant_id, item.target.backend].append(item)
-    among = {"tenant__in": {tenant for tenant, _ in attempts}, "name__in": {name for _, name in attempts}}
-    stored = RecentOutcomes.unscoped.filter(tenant__in=among["tenant__in"], backend__in=among["name__in"])
+    tenants, names = {tenant for tenant, _ in attempts}, {name for _, name in attempts}
+    stored = RecentOutcomes.unscoped.filter(tenant__in=tenants, backend__in=names)
     known = {(row.tenant_id, row.backend): row for row in stored}
     rows = []
-    for backend in Backend.unscoped.filter(retired_at=None, **among).only("tenant", "name", "created_at"):
+    for backend in Backend.unscoped.filter(retired_at=None, tenant__in=tenants, name__in=names):
         key = backend.tenant_id, backend.name
         if key not in attempts:
             continue
@@ -111,11 +113,6 @@ def save_outcomes(rows: Sequence[RecentOutcomes]) -> None:
         unique_fields=["tenant", "backend"],
         update_fields=["marks", "last_at", "problem"],
     )
-
-
-def _tells(attempt: AttemptFinished) -> bool:
-    """A caller that left, a lost worker or a budget that cut a stream says nothing of the backend."""
-    return attempt.outcome is Outcome.FAILED or attempt.error_code in _PROBLEMS
 
 
 def _problem(attempt: AttemptFinished) -> str:

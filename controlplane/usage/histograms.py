@@ -6,7 +6,7 @@ from itertools import accumulate
 
 _BITS, _BYTES = 64, 8
 # Each bucket's highest value, in milliseconds: six to a doubling, up to an hour. Stored rows depend on these.
-_TOPS = [0, *sorted({round(2 ** (step / 6)) for step in range(132)})]
+_TOPS: list[int] = [0, *sorted({round(2 ** (step / 6)) for step in range(132)})]
 _ONES = [1 << _BITS * bucket for bucket in range(len(_TOPS))]
 
 
@@ -31,7 +31,7 @@ def percentile(histogram: int, percent: int) -> int | None:
     if histogram <= 0:
         return None
     data = _to_bytes(histogram)
-    counts = struct.unpack(f"<{len(data) // _BYTES}Q", data)
+    counts: tuple[int, ...] = struct.unpack(f"<{len(data) // _BYTES}Q", data)
     reached = list(accumulate(counts))
     rank = -(-reached[-1] * percent // 100)
     bucket = bisect_left(reached, rank)

@@ -45,7 +45,7 @@ class Stretch:
 
     def sums(self, dimension: str, columns: Collection[str]) -> dict[str, Figures]:
         """Each name's figures over the whole stretch, with only these columns."""
-        rows = self._rows(dimension).values_list("name").annotate(*map(Sum, columns))
+        rows = self._rows(dimension).values_list("name").annotate(*(Sum(column) for column in columns))
         return {name: Figures(**dict(zip(columns, map(int, sums), strict=True))) for name, *sums in rows}
 
     def _rows(self, dimension: str) -> QuerySet[Rollup]:

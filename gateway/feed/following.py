@@ -12,8 +12,8 @@ from gateway.feed.tables import FeedCursor, FeedRow
 
 __all__ = ["Unread", "follow", "latest_number", "read_after", "unread_by"]
 
-# One batch: about 2,000 items.
-_MAX_ROWS, _MAX_BYTES = 1000, 192 * 1024
+# One batch: about 2,400 calls, or a second of a busy worker. Smaller ones cost more for each call.
+_MAX_ROWS, _MAX_BYTES = 1000, 600 * 1024
 
 
 class Unread(NamedTuple):

@@ -52,6 +52,7 @@ def test_amounts_are_in_the_units_of_the_policy(rest_as, operator, ledger):
     auditor = rest_as("auditor")
     read = auditor.get(f"ledgers/{quote(dollars.name)}/").json()
     assert (read["policy"], read["cap"], read["spent"], read["held"]) == ("daily", 25, 20.000000001, 0.1)
+    assert read["remaining"] == 4.899999999
     assert auditor.get("ledgers/?meter=payout:refunds").json()["results"][0]["spent"] == 12.5
     [alert] = auditor.get("alerts/?policy=daily").json()["results"]
     assert (alert["ledger"], alert["percent"], alert["spent"]) == (dollars.name, 80, 20.000000001)
