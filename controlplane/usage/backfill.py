@@ -61,8 +61,8 @@ def _events_after(session_id: str, seq: int, limit: int) -> list[Row]:
 
 def _items_of(rows: list[Row], before: datetime, uncounted: Row | None) -> Iterator[Item]:
     session = _Session(rows[0][0], *rows[0][2:5])
-    if type(session.agent_id) is not int:
-        return
+    if not (type(session.tenant_id) is type(session.agent_id) is int):
+        return  # its row is gone, or was tampered with
     found = [_decode(row[-1]) for row in rows]
     targets: dict[tuple[str, int], Target] = {}
     for row, event, following in zip(rows, found, [*found[1:], None], strict=True):
