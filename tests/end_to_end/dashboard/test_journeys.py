@@ -57,7 +57,7 @@ def test_an_admin_goes_from_a_first_sign_in_to_a_refused_call(new_tenant, visit_
     page.get_by_role("link", name="first-session").click()
     expect(page.get_by_text('The policy "one-turn"').first).to_be_visible()
     go_to(page, "Change log")
-    expect(page.get_by_role("row").filter(has_text="one-turn")).to_contain_text("admin@")
+    expect(page.get_by_role("group").filter(has_text="one-turn")).to_contain_text("admin@")
 
 
 def test_an_approver_releases_a_parked_call_from_a_phone(new_tenant, visit_as, scripted):
