@@ -4,9 +4,9 @@
   const mark = document.querySelector("[data-socket]");
   if (!mark) return;
   const FORBIDDEN = 4403;
-  const regions = () => [...document.querySelectorAll("[id][data-live]")];
+  const regions = () => [...document.querySelectorAll("[id][data-live]:not([data-live] *)")];
   let socket, reconnection, failures = 0, isBarred = false;
-  let isStale = false, isFetching = false, notBefore = 0, stillUntil = 0, timer;
+  let isStale = false, isFetching = false, notBefore = 0, stillUntil = 0, timer, lastLook;
 
   function show(state) {
     mark.hidden = !state;
@@ -30,7 +30,12 @@
 
   function connect() {
     socket = new WebSocket(location.origin.replace(/^http/, "ws") + mark.dataset.socket);
-    socket.onmessage = refreshSoon;
+    socket.onmessage = () => {
+      refreshSoon();
+      // Roll-ups and webhooks follow the same feed, a moment behind the signal.
+      clearTimeout(lastLook);
+      lastLook = setTimeout(refreshSoon, 3000);
+    };
     socket.onopen = () => {
       failures = 0;
       show("Live");
@@ -84,7 +89,7 @@
     const focused = document.activeElement, purpose = purposeOf(focused);
     for (const region of regions()) {
       const fresh = page.getElementById(region.id);
-      if (!fresh || !region.isConnected || region.isEqualNode(fresh)) continue;
+      if (!fresh || region.isEqualNode(fresh)) continue;
       patch(region, fresh);
       htmx.process(region);
       htmx.trigger(region, "htmx:load");
