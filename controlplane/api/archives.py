@@ -12,18 +12,19 @@ from rest_framework.response import Response
 
 from controlplane.api.base import TenantViewSet
 from controlplane.api.errors import ApiError
+from controlplane.api.fields import Flag, StrictSerializer, Text
 from controlplane.archives import actions
 from controlplane.archives.tables import Archive
 from controlplane.dashboard.downloads import archive_file
 from tenants.roles import Permission
 
 
-class ArchiveSerializer(serializers.Serializer[Archive]):
+class ArchiveSerializer(StrictSerializer):
     id = serializers.UUIDField(read_only=True)
     since = serializers.DateField(help_text="The first day on which its sessions opened, in UTC.")
     until = serializers.DateField(help_text="The last such day.")
-    agent = serializers.CharField(default="", allow_blank=True, help_text="Empty for all agents.")
-    content = serializers.BooleanField(default=False, help_text="True adds prompts and replies.")
+    agent = Text(default="", allow_blank=True, help_text="Empty for all agents.")
+    content = Flag(default=False, help_text="True adds prompts and replies.")
     requested_by = serializers.CharField(read_only=True)
     requested_at = serializers.DateTimeField(read_only=True)
     expires_at = serializers.DateTimeField(read_only=True)
@@ -42,6 +43,7 @@ class Archives(TenantViewSet):
     permission = Permission.READ_EVIDENCE
     serializer_class = ArchiveSerializer
     lookup_value_converter = "uuid"
+    file_actions = ("download",)
 
     def rows(self) -> QuerySet[Archive]:
         return actions.kept(self.tenant)

@@ -33,6 +33,8 @@ class TenantEndpoint(GenericViewSet[Any]):
 
     # Every request needs this. Writes also need what their action asks for.
     permission: ClassVar[Permission]
+    # The actions that answer with a file, whose type no renderer offers to `Accept`.
+    file_actions: ClassVar[tuple[str, ...]] = ()
 
     http_method_names = ["get", "head", "post", "patch", "delete"]
 
@@ -47,6 +49,9 @@ class TenantEndpoint(GenericViewSet[Any]):
         self.tenant, self.actor = key.tenant, key.as_actor()
         self.actor.require(self.permission, self.tenant.pk)
         self._refuse_unknown_parameters()
+
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        return super().perform_content_negotiation(request, force or self.action in self.file_actions)
 
     def body(self) -> dict[str, Any]:
         """The request's JSON. Read before taking the lock, and only for those who may write."""

@@ -77,13 +77,10 @@ class Usage(TenantEndpoint):
     permission = Permission.SEE_OWN_USE
     serializer_class = UsageGroupSerializer
     pagination_class = Cursor
+    file_actions = ("csv",)
 
     def query_parameters(self) -> tuple[str, ...]:
         return (*Question.base_fields, *(Cursor.parameters if self.action == "list" else ()))
-
-    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
-        # No renderer offers text/csv.
-        return super().perform_content_negotiation(request, force or self.action == "csv")
 
     @extend_schema(parameters=_QUESTION)
     def list(self, request: Request, **path: str) -> Response:

@@ -73,7 +73,7 @@ def test_an_auditor_downloads_a_period(signed_in, acme, rival, recorder, closed)
 
 def test_rest_limits_and_expiry(rest_as, acme, rival, closed):
     auditor = rest_as("auditor")
-    for wrong in ({"until": "2019-01-01"}, {"agent": "nobody"}, {"since": "soon"}):
+    for wrong in ({"agnet": "bot"}, {"until": "2019-01-01"}, {"agent": "nobody"}, {"since": "soon"}):
         assert list(auditor.post("archives/", ALWAYS | wrong).json()["error"]["fields"]) == list(wrong)
     empty = auditor.post("archives/", ALWAYS | {"until": "2020-01-01"}).json()["id"]
     paths = [

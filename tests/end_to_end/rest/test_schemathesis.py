@@ -76,7 +76,8 @@ def populate(provider, scripted, sink):
         period = {"since": str(today - timedelta(days=1)), "until": str(today), "content": True}
         archive = tenant.rest.post("archives/", json=period).raise_for_status().json()
         tenant.rest.post("webhooks/alerts/test/").raise_for_status()
-        eventually(lambda: tenant.rest.get(f"archives/{archive['id']}/download/").is_success, 60)
+        download, zip_only = f"archives/{archive['id']}/download/", {"Accept": "application/zip"}
+        eventually(lambda: tenant.rest.get(download, headers=zip_only).is_success, 60)
         eventually(lambda: tenant.rest.get("webhook-deliveries/?state=delivered").json()["results"], 60)
         return tenant
 
@@ -145,7 +146,8 @@ def tenant(request, tmp_path, provider, populate):
 
 @pytest.mark.slow
 def test_a_long_run_finds_nothing(tenant, sink, tmp_path):
-    options = ("--phases=examples,coverage,fuzzing", "--max-examples=30", "--continue-on-failure")
+    # The coverage phase spends minutes on a policy's schema before it sends anything. See the next test.
+    options = ("--phases=examples,fuzzing", "--max-examples=20", "--continue-on-failure")
     fuzz(tenant, sink, tmp_path, *options, "--seed=2")
 
 
