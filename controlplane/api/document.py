@@ -44,5 +44,5 @@ class SchemaView(APIView):
     schema = None
 
     def get(self, request: Request) -> HttpResponse:
-        renderer = type(request.accepted_renderer)
+        renderer: Any = type(request.accepted_renderer)
         return HttpResponse(_rendered(renderer), content_type=renderer.media_type)

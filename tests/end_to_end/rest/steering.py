@@ -110,6 +110,9 @@ class Steering:
         self.newest[resource] = address
 
     def note_answer(self, operation, path, status, content):
+        if status == 404 and operation not in self.succeeded:
+            # What was listed may have gone since, as keys do when their agent is revoked.
+            self.originals.clear()
         if status < 300:
             self.succeeded.add(operation)
             if operation == f"{path.removeprefix(PREFIX)[:-1].replace('-', '_')}_create":
