@@ -66,7 +66,7 @@ def main(origin, sessions, mark):
         yield "admin", reverse("admin:index"), "operator"
         for options in (model._meta for model in site._registry):
             url = reverse(f"admin:{options.app_label}_{options.model_name}_changelist")
-            yield f"admin {options.model_name}", url, "operator"
+            yield f"admin {options.label_lower}", url, "operator"
 
     def tried(title, url, who):
         client = clients.get(who, clients["owner"])
