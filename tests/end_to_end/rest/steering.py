@@ -99,6 +99,9 @@ class Steering:
                 self.originals[resource] = [
                     row for row in rows if str(row[field]) != self.newest.get(resource)
                 ]
+            if creation and not self.originals[resource]:
+                made = self.rest.post(f"{resource}/", json=confined(creation, self.sink))
+                self.originals[resource] = [made.json()] if made.is_success else []
             rows = self.originals[resource] or [{field: 0}]
         case.path_parameters[field] = quote(str(rows[turn % len(rows)][field]), safe="")
 
