@@ -62,7 +62,7 @@ class StartPage(TenantView):
         model = routes.exclude(name__contains="*").first()
         target = Target(public_url(self.request, f"/t/{self.tenant.slug}"), model.name if model else "MODEL")
         sessions = Session.of(self.tenant).filter(agent=agent).defer("histories").order_by("-id")
-        shared = {
+        shared: dict[str, Any] = {
             "provider_form": ProviderForm(),
             "agent_form": AgentForm(),
             "has_models": routes.exists(),

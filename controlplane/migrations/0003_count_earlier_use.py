@@ -1,8 +1,9 @@
 from django.db import migrations
+from django.db.migrations.state import StateApps
 from django.db.models.functions import Now
 
 
-def ask_for_backfill(apps, schema_editor):
+def ask_for_backfill(apps: StateApps, schema_editor: object) -> None:
     """The feed begins here, so a task has to count the events that are already stored."""
     if apps.get_model("gateway", "Session")._default_manager.exists():
         progress = apps.get_model("controlplane", "RollupProgress")._default_manager
