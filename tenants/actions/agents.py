@@ -6,10 +6,11 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
+from django.utils import timezone
 
 from tenants.actions.backends import find_backend
-from tenants.actions.editing import Description, Edit, validate
-from tenants.models import TOOL_KINDS, Agent, AgentKey, Backend
+from tenants.actions.editing import Description, Edit, append_revocation, validate
+from tenants.models import TOOL_KINDS, Agent, AgentKey, Backend, Revocation
 
 CHUNK_SIZE = 2000
 _SETTINGS = ("allow_unsigned", "allow_personal_keys", "team")
@@ -101,9 +102,21 @@ class AgentBatch:
 
 def retire_agent(edit: Edit, agent: Agent) -> None:
     """Retire an agent and revoke its keys. Its sessions and receipts stay."""
-    for key in AgentKey.active(edit.tenant).filter(agent=agent).select_related("agent"):
-        edit.remove(key)
-    edit.remove(agent)
+    keys = AgentKey.active(edit.tenant).filter(agent=agent).select_related("agent").order_by("id")
+    key_ids = retire_keys(edit, list(keys))
+    if edit.remove_alone(agent):
+        by = edit.actor.public_name
+        append_revocation(edit.tenant, by, Revocation.Kind.AGENT, agent.name, key_ids=key_ids)
+
+
+def retire_keys(edit: Edit, keys: list[AgentKey]) -> list[int]:
+    """Together, so that thousands hold the tenant's lock briefly. Read them under it. Returns their ids."""
+    key_ids, now = [key.pk for key in keys], timezone.now()
+    for start in range(0, len(key_ids), CHUNK_SIZE):
+        AgentKey.of(edit.tenant).filter(pk__in=key_ids[start : start + CHUNK_SIZE]).update(retired_at=now)
+    for key in keys:
+        edit.record(key.noun, str(key), key.describe(), None)
+    return key_ids
 
 
 def _tool_backend(edit: Edit, name: str) -> Backend:

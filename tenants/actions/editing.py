@@ -18,7 +18,7 @@ from django.db import models, transaction
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from tenants.models import Agent, Change, Configured, Key, Retirable, Revocation, Tenant
+from tenants.models import Change, Configured, Key, Retirable, Revocation, Tenant
 from tenants.roles import Actor, Permission
 
 Description = dict[str, Any] | None
@@ -56,13 +56,9 @@ class Edit:
         self.record(target.noun, str(target), before, target.describe(), secret_changed=secret_changed)
 
     def remove(self, target: Configured) -> None:
-        """Retire what evidence may refer to, and delete the rest. Removing a key or agent revokes it."""
-        if not self.remove_alone(target):
-            return
-        if isinstance(target, Key):
+        """Retire what evidence may refer to, and delete the rest. Removing a key revokes it."""
+        if self.remove_alone(target) and isinstance(target, Key):
             append_revocation(self.tenant, self.actor.public_name, target.revoked_as, str(target.pk))
-        elif isinstance(target, Agent):
-            append_revocation(self.tenant, self.actor.public_name, Revocation.Kind.AGENT, target.name)
 
     def remove_alone(self, target: Configured) -> bool:
         """Remove with no revocation of its own, and say whether it was still there."""

@@ -4,9 +4,8 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.utils import timezone
 
-from tenants.actions.agents import CHUNK_SIZE
+from tenants.actions.agents import retire_keys
 from tenants.actions.editing import Edit, append_revocation, editing
 from tenants.actions.keys import find_agent
 from tenants.keys import AGENT_KEY_PREFIX, REST_KEY_PREFIX
@@ -33,14 +32,7 @@ def revoke(edit: Edit, *, reason: str = "", **targets: Any) -> Revocation:
     if kind == Kind.SUBJECT:
         journal_key = edit.tenant.journal_key()
         target, covers = subject_key(journal_key, target), subject_key(journal_key, revocable_name(target))
-    # Together, so that thousands hold the tenant's lock briefly. They were read under it.
-    key_ids = [key.pk for key in falling]
-    for start in range(0, len(key_ids), CHUNK_SIZE):
-        AgentKey.of(edit.tenant).filter(pk__in=key_ids[start : start + CHUNK_SIZE]).update(
-            retired_at=timezone.now()
-        )
-    for key in falling:
-        edit.record(key.noun, str(key), key.describe(), None)
+    key_ids = retire_keys(edit, falling)
     revocation = append_revocation(
         edit.tenant, edit.actor.public_name, kind, target, covers=covers, key_ids=key_ids, reason=reason
     )

@@ -15,7 +15,18 @@ from tenants.actions.members import remove_member, save_member
 from tenants.actions.routes import retire_route, save_route
 from tenants.actions.tenants import allow_address, create_tenant, rename_tenant
 from tenants.actions.users import change_user, create_user
-from tenants.models import Agent, AgentKey, Backend, Change, Member, ModelRoute, RestKey, Tenant, User
+from tenants.models import (
+    Agent,
+    AgentKey,
+    Backend,
+    Change,
+    Member,
+    ModelRoute,
+    RestKey,
+    Revocation,
+    Tenant,
+    User,
+)
 from tenants.roles import COMMAND_LINE, Actor, Role
 
 OPENAI = {"name": "openai", "kind": "openai", "url": "https://api.example.com/v1"}
@@ -176,9 +187,12 @@ def test_retiring_a_backend_erases_its_key_and_frees_its_name(tenant, act):
 
 
 def test_retiring_an_agent_revokes_its_keys(tenant, act):
-    act(create_agent_key, agent="bot")
-    act(retire_agent, Agent.active(tenant).get())
+    ids = [act(create_agent_key, agent="bot")[0].pk for _ in range(2)]
+    agent = Agent.active(tenant).get()
+    act(retire_agent, agent)
+    act(retire_agent, agent)
     assert not AgentKey.active(tenant).exists()
+    assert list(Revocation.of(tenant).values_list("kind", "target", "key_ids")) == [("agent", "bot", ids)]
 
 
 def test_removing_twice_is_logged_once(tenant, act):
