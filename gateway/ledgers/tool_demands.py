@@ -11,6 +11,12 @@ from tenants.patterns import loose_names
 from tenants.policies.limits import Budget
 
 
+def reading_demand(accounts: Accounts) -> ToolDemand:
+    """Reading a resource or getting a prompt counts only for rates."""
+    rates = [account for account in accounts.all if account.meter in (meters.REQUESTS, meters.CONCURRENT)]
+    return ToolDemand(rates, [1] * len(rates))
+
+
 def tool_demand(
     accounts: Accounts, tool: str, arguments: Any, findings: Findings, *, forwarded: bool = False
 ) -> tuple[ToolDemand, dict[str, str]]:

@@ -6,9 +6,8 @@ from gateway.identity.callers import Caller
 from gateway.journal.content import redacted_piece
 from gateway.journal.errors import Stale
 from gateway.journal.tool_calls import ToolIntent
-from gateway.ledgers import meters
 from gateway.ledgers.accounts import accounts_of
-from gateway.ledgers.demands import ToolDemand
+from gateway.ledgers.tool_demands import reading_demand
 from gateway.mcp.attempt import McpAttempt
 from gateway.mcp.calls import McpCall
 from gateway.mcp.posts import require_mount
@@ -18,6 +17,9 @@ from gateway.pipeline import Decision
 from gateway.policy.guardrails import screen_arguments, storage_scanner
 from gateway.policy.json_text import encode_json
 from gateway.receipts.content import fingerprint
+
+# A template's arguments are in its URI.
+SCREENED_PARAMS = ("uri", "arguments")
 
 
 class Reading(McpCall):
@@ -43,19 +45,15 @@ class Reading(McpCall):
         caller = self.view.caller
         self._take_seat(self._backend)
         event = self._started(call_id, self._backend.name, changes=self._changes)
-        rates = [
-            account
-            for account in accounts_of(caller.rules, caller.principal, self._session).all
-            if account.meter in (meters.REQUESTS, meters.CONCURRENT)
-        ]
-        demand = ToolDemand(rates, [1] * len(rates)) if rates else None
-        return ToolIntent(event, {"params": self._piece}, self._sent, demand=demand)
+        demand = reading_demand(accounts_of(caller.rules, caller.principal, self._session))
+        return ToolIntent(
+            event, {"params": self._piece}, self._sent, demand=demand if demand.accounts else None
+        )
 
     def _screen(self, params: Json) -> None:
         caller = self.view.caller
         self._changes: list[str] = []
-        # A template's arguments are in its URI.
-        for name in ("uri", "arguments"):
+        for name in SCREENED_PARAMS:
             if name in params:
                 given = params[name]
                 params[name] = screen_arguments(caller, self.name, given, self.findings)

@@ -10,6 +10,7 @@ from gateway.llm.review import ReplyReview
 from gateway.llm.screening import screen_request
 from gateway.llm.view import Request
 from gateway.mcp.approvals.gate import ApprovalGate
+from gateway.mcp.reading import SCREENED_PARAMS
 from gateway.mcp.results import mask_content
 from gateway.policy.cycles import Trails
 from gateway.policy.decide import allowed_targets
@@ -173,7 +174,7 @@ class GuardrailJudge(Judge):
             params = content.part(call.start, "params") or {
                 "arguments": content.part(call.start, "arguments")
             }
-            for name in sorted(params.keys() & {"uri", "arguments"}):
+            for name in filter(params.__contains__, SCREENED_PARAMS):
                 screen_arguments(caller, call.called, params[name], findings)
         if "result" in roles and (
             result := content.part(call.end, "result") or content.part(call.end, "error")

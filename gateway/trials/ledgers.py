@@ -9,14 +9,13 @@ from msgspec.structs import replace
 
 from gateway.identity.callers import Caller
 from gateway.journal.sql import Row, Sql
-from gateway.ledgers import meters
 from gateway.ledgers.accounts import Accounts, accounts_of
 from gateway.ledgers.admission import Admission
 from gateway.ledgers.book import Book, Holds
-from gateway.ledgers.demands import UNLIMITED_OUTPUT, Demand, ModelDemand, ToolDemand
+from gateway.ledgers.demands import UNLIMITED_OUTPUT, Demand, ModelDemand
 from gateway.ledgers.lines import WAIT_SECONDS
 from gateway.ledgers.shortfalls import Lack
-from gateway.ledgers.tool_demands import tool_demand
+from gateway.ledgers.tool_demands import reading_demand, tool_demand
 from gateway.llm import pricing
 from gateway.llm.estimates import DEFAULT_OUTPUT_HOLD
 from gateway.llm.view import Tokens
@@ -149,8 +148,7 @@ class LedgerJudge(Judge):
                 accounts.for_models, hold.input_tokens, limit, 1, rates, start.attempt > 1, likely
             )
         if call.tool is None:
-            counted = [each for each in accounts.all if each.meter in (meters.REQUESTS, meters.CONCURRENT)]
-            return ToolDemand(counted, [1] * len(counted))
+            return reading_demand(accounts)
         arguments = content.part(start, "arguments") if self.roles else None
         return tool_demand(accounts, call.tool, arguments, findings, forwarded=not call.is_check)[0]
 
