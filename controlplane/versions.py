@@ -2,16 +2,12 @@
 
 import hashlib
 
+from controlplane.change_log import changes_of
 from tenants.actions.editing import as_json
-from tenants.models import Change, Configured
-
-
-def last_change(target: Configured) -> Change | None:
-    return Change.of(target.tenant_id).filter(kind=target.noun, name=str(target)).order_by("-id").first()
+from tenants.models import Configured
 
 
 def version_of(target: Configured) -> str:
     # The log covers what a description leaves out, such as a replaced secret.
-    change = last_change(target)
-    state = [change and change.version, target.describe()]
+    state = [changes_of(target).values_list("version", flat=True).first(), target.describe()]
     return hashlib.sha256(as_json(state).encode()).hexdigest()[:32]

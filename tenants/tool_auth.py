@@ -14,7 +14,7 @@ Address = Annotated[str, Meta(min_length=1, max_length=2000)]
 
 _CLIENT = ("client_id", "client_auth", "token_url", "scopes", "resource")
 # Beside `kind`, the fields that each kind takes.
-_FIELDS = {
+AUTH_FIELDS = {
     "none": (),
     "header": ("header", "prefix"),
     "client_credentials": (*_CLIENT, "issuer", "audience"),
@@ -61,8 +61,8 @@ class Auth(Spec, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         given = given_fields(self)
         for name in given:
-            if name != "kind" and name not in _FIELDS[self.kind]:
-                kinds = " or ".join(kind for kind, fields in _FIELDS.items() if name in fields)
+            if name != "kind" and name not in AUTH_FIELDS[self.kind]:
+                kinds = " or ".join(kind for kind, fields in AUTH_FIELDS.items() if name in fields)
                 raise ValueError(f"{name} is for auth of kind {kinds}")
         if not re.fullmatch(r"[A-Za-z0-9_-]+", self.header):
             raise ValueError("header is only a name, such as X-API-Key. Its value is the backend's key")

@@ -6,7 +6,7 @@ from typing import Any
 from allauth.mfa.models import Authenticator
 from django import forms
 from django.contrib import messages
-from django.core.exceptions import BadRequest, ValidationError
+from django.core.exceptions import ValidationError
 from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -17,7 +17,7 @@ from controlplane.accounts.inviting import send_invitation
 from controlplane.dashboard.base import TenantView
 from controlplane.dashboard.editors import ConfigView, Editor, Removal
 from controlplane.dashboard.forms import Form
-from controlplane.dashboard.paging import read_page
+from controlplane.dashboard.paging import read_by_name
 from tenants.actions.editing import Edit
 from tenants.actions.invitations import LIFETIME, withdraw_invitation
 from tenants.actions.members import leave_tenant, remove_member, save_member
@@ -71,13 +71,10 @@ class MemberList(ConfigView[Member]):
 
     def get(self, request: HttpRequest) -> HttpResponse:
         search = request.GET.get("q", "").strip().lower()
-        try:
-            page = read_page(request, _with_factors(self.rows().filter(user__email__contains=search)))
-        except ValidationError as error:
-            raise BadRequest(error.messages[0]) from None
+        found = _with_factors(self.rows().filter(user__email__contains=search))
         return self.page(
             "members/list.html",
-            page=page,
+            page=read_by_name(request, found, "user__email"),
             search=search,
             content_roles=[role for role in Role if Permission.READ_CONTENT in grants(role)],
             # Not paged, because a tenant's invitations are capped.

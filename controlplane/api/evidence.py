@@ -18,7 +18,7 @@ from controlplane.api.base import TenantViewSet
 from controlplane.api.pagination import Cursor
 from controlplane.dashboard.downloads import bundle_file
 from controlplane.dashboard.filters import ReceiptFilter, SessionFilter
-from controlplane.dashboard.paging import Page, bad_cursor, page_at
+from controlplane.dashboard.paging import BadCursor, Page, page_at
 from gateway.journal.closing import close_session, stop_session
 from gateway.journal.reading import read_event_texts
 from gateway.models import Receipt, Session
@@ -138,7 +138,7 @@ class Sessions(FilteredViewSet):
 def _page_of_events(request: Request, session: Session, size: int) -> Page:
     cursor = request.GET.get("cursor") or "0"
     if not re.fullmatch("[0-9]{1,9}", cursor):
-        raise bad_cursor()
+        raise BadCursor
     found = read_event_texts(session, int(cursor), size + 1)
     rows = [{"seq": seq, "text": text, "event": _parsed(text)} for seq, text in found[:size]]
     return Page(rows, page_at(request, found[size][0]) if len(found) > size else None)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 from django.contrib import messages
-from django.core.exceptions import BadRequest, ValidationError
+from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -13,8 +13,8 @@ from django.shortcuts import get_object_or_404, redirect
 from controlplane.change_log import changes_of, changes_since, log_position
 from controlplane.dashboard.base import TenantView
 from controlplane.dashboard.forms import Form
-from controlplane.dashboard.paging import Page, read_page
-from controlplane.versions import last_change, version_of
+from controlplane.dashboard.paging import read_by_name, read_page
+from controlplane.versions import version_of
 from tenants.actions.editing import Edit, editing, refuse_if_taken
 from tenants.models import Change, Configured, Retirable
 from tenants.roles import Permission
@@ -22,13 +22,6 @@ from tenants.roles import Permission
 T = TypeVar("T", bound=Configured)
 
 RECENT_CHANGES = 5
-
-
-def listed(request: HttpRequest, rows: QuerySet[Any]) -> Page:
-    try:
-        return read_page(request, rows)
-    except ValidationError as error:
-        raise BadRequest(error.messages[0]) from None
 
 
 def searched(request: HttpRequest, rows: QuerySet[Any], *columns: str) -> QuerySet[Any]:
@@ -88,7 +81,7 @@ class Listing(ConfigView[T]):
         return {}
 
     def get(self, request: HttpRequest) -> HttpResponse:
-        page = listed(request, self.found())
+        page = (read_by_name if self.lookup == "name" else read_page)(request, self.found())
         return self.page(self.template, page=page, narrowing=self._narrowing(), **self.context(page.rows))
 
     def _narrowing(self) -> list[tuple[str, str]]:
@@ -181,7 +174,7 @@ class Editor(ConfigView[T]):
 
     def _overtaking(self, target: T) -> dict[str, Change | list[Change] | None]:
         since = changes_since(changes_of(target), self.request.POST.get("opened", ""))
-        return {"overtaken_by": last_change(target), "their_changes": list(since[:RECENT_CHANGES])}
+        return {"overtaken_by": changes_of(target).first(), "their_changes": list(since[:RECENT_CHANGES])}
 
 
 class Removal(ConfigView[T]):

@@ -3,7 +3,7 @@
 import sys
 from http import HTTPStatus
 
-from django.core.exceptions import BadRequest, DisallowedHost
+from django.core.exceptions import BadRequest, DisallowedHost, TooManyFieldsSent
 from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
@@ -22,6 +22,8 @@ def error_response(request: HttpRequest, status: int, code: str, message: str) -
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     if isinstance(exception, DisallowedHost):
         message = "This server does not answer to that host name. Set COUNTERSIGN_PUBLIC_URL to its address."
+    elif isinstance(exception, TooManyFieldsSent):
+        message = "This form has too many fields, so nothing was saved. Use REST or the config file."
     else:
         message = (
             str(exception) if isinstance(exception, BadRequest) else "The request is malformed or too large."

@@ -100,3 +100,7 @@ class NamedForm(Form):
         self.fields["name"].disabled = not is_new
         if not is_new:
             self.fields["name"].help_text = "A name cannot change."
+        for name, field in self.fields.items():
+            # A file can store a text with spaces around it, which saving another field must not trim.
+            if data and type(field) is forms.CharField and data.get(name) == initial.get(name):
+                field.strip = False

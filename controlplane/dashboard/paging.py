@@ -1,12 +1,12 @@
-"""Newest-first paging by primary key, for pages and REST. No page counts rows or skips over them."""
+"""Paging by a key, newest first or by name, for pages and REST. No page counts rows or skips over them."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from django.core.exceptions import ValidationError
-from django.db.models import Case, Model, Q, QuerySet, When
+from django.core.exceptions import BadRequest, ValidationError
+from django.db.models import Case, F, Model, Q, QuerySet, When
 from django.http import HttpRequest
 
 from tenants.models import Tenant
@@ -23,6 +23,17 @@ class Page(NamedTuple):
     next: str | None
     # Set if the page is short only because its scan stopped there.
     searched_to: datetime | None = None
+    is_by_name: bool = False
+
+
+class BadCursor(ValidationError, BadRequest):
+    """REST answers it as an invalid field, and a page as a bad request."""
+
+    def __init__(self) -> None:
+        super().__init__({"cursor": "This is not a cursor of this list."})
+
+    def __str__(self) -> str:
+        return self.messages[0]
 
 
 @dataclass
@@ -54,9 +65,17 @@ def read_page(request: HttpRequest, rows: QuerySet[Any], size: int = PAGE_SIZE) 
         try:
             rows = rows.filter(**{f"{_key(rows)}__lt": cursor})
         except (ValueError, ValidationError):
-            raise bad_cursor() from None
+            raise BadCursor from None
     found = list(rows.order_by(f"-{_key(rows)}")[: size + 1])
     return Page(found[:size], page_at(request, found[size - 1].pk) if len(found) > size else None)
+
+
+def read_by_name(request: HttpRequest, rows: QuerySet[Any], name: str = "name") -> Page:
+    """`name` is a column that no two of the rows share."""
+    rows = rows.annotate(cursor=F(name)).order_by("cursor")
+    found = list(rows.filter(cursor__gt=request.GET.get("cursor", ""))[: PAGE_SIZE + 1])
+    following = page_at(request, found[PAGE_SIZE - 1].cursor) if len(found) > PAGE_SIZE else None
+    return Page(found[:PAGE_SIZE], following, is_by_name=True)
 
 
 def scan_page(request: HttpRequest, scan: Scan, size: int = PAGE_SIZE) -> Page:
@@ -64,7 +83,7 @@ def scan_page(request: HttpRequest, scan: Scan, size: int = PAGE_SIZE) -> Page:
     try:
         end = min(scan.end, UUID(cursor)) if cursor else scan.end
     except ValueError:
-        raise bad_cursor() from None
+        raise BadCursor from None
     # Only one bound on each side: of two, SQLite may search by the looser.
     rows = scan.rows.filter(pk__lt=end).order_by("-tenant_id", f"-{_key(scan.rows)}")
     oldest = None
@@ -88,10 +107,6 @@ def page_at(request: HttpRequest, cursor: object) -> str:
     query = request.GET.copy()
     query["cursor"] = str(cursor)
     return f"{request.path}?{query.urlencode()}"
-
-
-def bad_cursor() -> ValidationError:
-    return ValidationError({"cursor": "This is not a cursor of this list."})
 
 
 def _key(rows: QuerySet[Any]) -> str:

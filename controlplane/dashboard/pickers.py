@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from django import forms
-from django.core.exceptions import BadRequest, ValidationError
+from django.core.exceptions import BadRequest
 from django.db.models import F, QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import reverse
@@ -21,7 +21,6 @@ from tenants.models import SERVED_MODEL_KINDS, TOOL_KINDS, Agent, Backend, Membe
 from tenants.roles import Permission
 
 MAX_LISTED = 30
-MAX_PICKED = 256
 
 SOURCES: dict[str, Callable[[Tenant], QuerySet[Any]]] = {
     "agents": Agent.active,
@@ -107,6 +106,4 @@ class Names(forms.Field):
         super().__init__(widget=_SeveralNames(choices), required=False, **options)
 
     def clean(self, value: list[str]) -> list[str]:
-        if len(value) > MAX_PICKED:
-            raise ValidationError(f"Choose at most {MAX_PICKED}.")
         return list(map(forms.CharField(max_length=64).clean, value))

@@ -4,7 +4,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.core.exceptions import BadRequest, ValidationError
+from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import path
@@ -52,10 +52,7 @@ class Settings(TenantView):
         return self.show(form, seen, status=status)
 
     def show(self, form: Form, seen: str, **context: Any) -> HttpResponse:
-        try:
-            page = read_page(self.request, Suspension.of(self.tenant).exclude(agent=WHOLE_TENANT))
-        except ValidationError as error:
-            raise BadRequest(*error.messages) from None
+        page = read_page(self.request, Suspension.of(self.tenant).exclude(agent=WHOLE_TENANT))
         return self.page(
             "dashboard/settings.html",
             form=form,

@@ -12,7 +12,7 @@ from django.template.defaultfilters import pluralize
 from django.urls import path
 
 from controlplane.dashboard.base import TenantView
-from controlplane.dashboard.paging import read_page
+from controlplane.dashboard.paging import read_by_name
 from controlplane.dashboard.reviews import Review, reviews
 from controlplane.tool_versions import Status, accept, to_review, tool_backends, tool_versions, withdraw
 from gateway.mcp.tables import ToolVersion
@@ -38,7 +38,7 @@ class ToolsPage(TenantView):
     permission = Permission.READ_CONFIG
 
     def get(self, request: HttpRequest) -> HttpResponse:
-        return self.page("dashboard/tools.html", page=read_page(request, _counted(self.tenant)))
+        return self.page("dashboard/tools.html", page=read_by_name(request, _counted(self.tenant)))
 
 
 class BackendView(TenantView):

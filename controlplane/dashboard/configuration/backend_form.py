@@ -10,7 +10,7 @@ from controlplane.dashboard.forms import Lines, NamedForm, shown_when
 from tenants.actions.backends import SETTINGS, read_settings
 from tenants.models import SERVED_MODEL_KINDS, TOOL_KINDS, Backend, BackendKind
 from tenants.policies.shapes import given_fields
-from tenants.tool_auth import _FIELDS as AUTH_FIELDS
+from tenants.tool_auth import AUTH_FIELDS
 from tenants.tool_settings import ToolSettings
 
 _USABLE_KINDS = (*SERVED_MODEL_KINDS, *TOOL_KINDS, BackendKind.AUTHZEN)
@@ -130,15 +130,16 @@ class BackendForm(NamedForm):
 
     def clean(self) -> None:
         if self.cleaned_data.get("api_key") and self.cleaned_data.get("remove_key"):
-            raise ValidationError({"remove_key": "Give a new key or remove the stored one, not both."})
+            self.add_error("remove_key", "Give a new key or remove the stored one, not both.")
 
     def values(self) -> dict[str, Any]:
         """For `save_backend`. Fields that the chosen kinds do not take are hidden, and so are left out."""
         typed = self.cleaned_data
-        settings = {name: self._auth() if name == "auth" else typed[name] for name in SETTINGS}
+        taken = SETTINGS if typed["kind"] in TOOL_KINDS else ()
+        settings = {name: self._auth() if name == "auth" else typed[name] for name in taken}
         return {name: typed[name] for name in ("name", "kind", "url")} | {
             "api_key": "" if typed.get("remove_key") else typed["api_key"] or None,
-            "settings": read_settings(typed["kind"], settings if typed["kind"] in TOOL_KINDS else {}),
+            "settings": read_settings(typed["kind"], settings),
         }
 
     def ask_for_key_again(self) -> None:
@@ -149,6 +150,9 @@ class BackendForm(NamedForm):
     def _auth(self) -> dict[str, Any]:
         typed = self.cleaned_data
         kind = typed["auth_kind"] or "header"
+        for name in AUTH_FIELDS[kind]:
+            if typed.get(f"auth_no_{name}") and typed[f"auth_{name}"]:
+                raise ValidationError({f"auth_{name}": "Clear this, or untick the box below."})
         return {"kind": kind} | {
             name: "" if typed.get(f"auth_no_{name}") else typed[f"auth_{name}"] or None
             for name in AUTH_FIELDS[kind]

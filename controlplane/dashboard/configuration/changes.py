@@ -7,7 +7,8 @@ from django.shortcuts import get_object_or_404
 
 from controlplane.change_log import ChangeFilter
 from controlplane.dashboard.base import TenantView
-from controlplane.dashboard.editors import listed, searched
+from controlplane.dashboard.editors import searched
+from controlplane.dashboard.paging import read_page
 from tenants.models import Change, Configured
 from tenants.roles import Permission
 
@@ -27,10 +28,8 @@ class ChangeList(TenantView):
         filters = ChangeFilter(request.GET, searched(request, Change.of(self.tenant), "name"))
         if not filters.is_valid():
             raise BadRequest(" ".join(f"{name}: {errors[0]}" for name, errors in filters.errors.items()))
-        page, narrowing = (
-            listed(request, filters.qs),
-            [("name", name)] if (name := request.GET.get("name")) else [],
-        )
+        page = read_page(request, filters.qs)
+        narrowing = [("name", name)] if (name := request.GET.get("name")) else []
         return self.page("dashboard/changes/list.html", page=page, narrowing=narrowing, kinds=_kinds())
 
 

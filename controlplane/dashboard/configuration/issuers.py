@@ -59,8 +59,9 @@ class IssuerForm(NamedForm, ScopeFields):
     )
 
     def clean_jwks(self) -> Any:
+        text = self.cleaned_data["jwks"].removeprefix("\N{BYTE ORDER MARK}")
         try:
-            return msgspec.json.decode(text) if (text := self.cleaned_data["jwks"]) else None
+            return msgspec.json.decode(text) if text else None
         except (msgspec.DecodeError, RecursionError):
             raise ValidationError('This is not JSON. A JWKS starts with {"keys": [.') from None
 

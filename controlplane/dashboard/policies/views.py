@@ -6,14 +6,14 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from django.contrib import messages
-from django.core.exceptions import BadRequest, ValidationError
+from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
 
 from controlplane.accounts.actors import signed_in_user
-from controlplane.dashboard.editors import ConfigView, Editor, Removal
+from controlplane.dashboard.editors import ConfigView, Editor, Removal, searched
 from controlplane.dashboard.forms import Form
-from controlplane.dashboard.paging import read_page
+from controlplane.dashboard.paging import read_by_name
 from controlplane.dashboard.policies.form import PolicyForm
 from controlplane.dashboard.policies.wording import listed, summary, title_of
 from controlplane.policy_trials import run_trial
@@ -68,18 +68,14 @@ class PolicyPage(ConfigView[Policy]):
 
 class PolicyList(PolicyPage):
     def get(self, request: HttpRequest) -> HttpResponse:
-        kind, search = request.GET.get("kind", ""), request.GET.get("q", "").replace("\0", "").strip()
-        rows: Any = self.rows().filter(name__icontains=search[:64])
-        try:
-            page = read_page(request, rows.filter(kind=kind) if kind in KINDS else rows)
-        except ValidationError as error:
-            raise BadRequest(" ".join(error.messages)) from None
+        kind, rows = request.GET.get("kind", ""), searched(request, self.rows(), "name")
+        page = read_by_name(request, rows.filter(kind=kind) if kind in KINDS else rows)
         return self.page(
             "dashboard/policies/list.html",
             page=page,
             rows=list(map(self._listed, page.rows)),
             kinds={each: title_of(each) for each in KINDS},
-            is_filtered=bool(search or kind in KINDS),
+            is_filtered=bool(request.GET.get("q") or kind in KINDS),
         )
 
     def _listed(self, policy: Any) -> Listed:
@@ -205,7 +201,6 @@ class PolicyEditor(PolicyPage, Editor[Policy]):
 
 
 class RemovePolicy(PolicyPage, Removal[Policy]):
-    permission = Permission.WRITE_CONFIG
     consequence = (
         "It binds no further call. The events that name it stay, and a new policy of the same name counts "
         "from zero."

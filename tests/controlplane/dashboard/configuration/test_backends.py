@@ -81,6 +81,9 @@ def test_every_kind_of_auth_is_saved_and_an_untouched_form_changes_nothing(owner
 
     assert errors(submit(owner, page, timeout_seconds="0")).keys() == {"timeout_seconds"}
     assert errors(submit(owner, page, auth_kind="header", auth_header="Host")).keys() == {"auth_header"}
+    both = submit(owner, page, auth_kind="header", auth_prefix="Token ", auth_no_prefix="on")
+    assert errors(both).keys() == {"auth_prefix"}
+    assert "too many fields" in submit(owner, page, auth_scopes=["a"] * 1001).text
     assert "client_id" in errors(submit(owner, page, auth_kind="client_credentials"))["auth_kind"]
 
 

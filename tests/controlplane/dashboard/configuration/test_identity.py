@@ -27,8 +27,10 @@ def test_saving_an_untouched_issuer_ends_no_token(owner, acme, rest):
         "issuers/", issuer | {"jwks": jwks, "required_claims": claims, "scopes": ["tool:a", "chat:write"]}
     )
     assert made.status_code == 201
+    Issuer.of(acme).update(audience="y ", team_claim=" team")
     page = "issuers/edit/sso/"
     assert submit(owner, page).status_code == 302
+    assert submit(owner, page, jwks="\ufeff" + json.dumps(jwks)).status_code == 302
     assert Change.of(acme).filter(kind="issuer").count() == 1
 
     private = {"keys": [jwks["keys"][0] | {"d": "AA"}]}

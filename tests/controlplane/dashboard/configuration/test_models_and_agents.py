@@ -102,11 +102,14 @@ def test_many_agents_are_paged_searched_and_suggested_in_as_many_queries_as_a_fe
     add(range(1, 60))
     assert queries() == few
 
-    older = owner.get(link(owner.get(ACME + "agents/"), "Older"))
-    assert len(older.context["rows"]) == 11
+    first = owner.get(ACME + "agents/")
+    rows = first.context["rows"] + owner.get(link(first, "Next")).context["rows"]
+    assert [agent.name for agent, _ in rows] == [*sorted(f"a{number}" for number in range(60)), "bot"]
     assert [agent.name for agent, _ in owner.get(ACME + "agents/?q=A59").context["rows"]] == ["a59"]
     assert len(owner.get(ACME + "keys/?agent=a1").context["page"].rows) == 1
-    assert owner.get(ACME + "agents/?cursor=x").status_code == 400
+    for page in ("keys/", "settings/", "approvals/accepted/", "webhooks/deliveries/"):
+        refused = owner.get(f"{ACME}{page}?cursor=x")
+        assert (refused.status_code, "not a cursor" in refused.text) == (400, True), page
 
     assert "a59" not in owner.get(ACME + "keys/new/").text
     assert owner.get(ACME + "suggestions/?of=agents&q=59").json() == {"names": ["a59"]}
