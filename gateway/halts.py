@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from gateway.receipts.events import Token
 from gateway.refusals import Code, Refusal
 from tenants.suspensions import WHOLE_TENANT
 
@@ -9,12 +10,14 @@ SUSPENSIONS = (Code.TENANT_SUSPENDED, Code.AGENT_SUSPENDED)
 CODES = (*SUSPENSIONS, Code.SESSION_STOPPED)
 
 
-def suspension_of(agent: str, suspended: Collection[str]) -> Refusal | None:
+def suspension_of(agent: str, token: Token | None, suspended: Collection[str]) -> Refusal | None:
     """`suspended` holds a tenant's suspended agents by name, and WHOLE_TENANT if it is suspended itself."""
+    # A delegated token calls as its subject's agent, but whoever acts with it is halted too.
+    halted = [name for name in (agent, *(token.actors if token else ())) if name in suspended]
     if WHOLE_TENANT in suspended:
         code, what = Code.TENANT_SUSPENDED, "This tenant"
-    elif agent in suspended:
-        code, what = Code.AGENT_SUSPENDED, f'The agent "{agent}"'
+    elif halted:
+        code, what = Code.AGENT_SUSPENDED, f'The agent "{halted[0]}"'
     else:
         return None
     return Refusal(code, f"{what} is suspended. No call will pass until an administrator resumes it.")

@@ -36,7 +36,7 @@ class IntrospectionConsumer(OAuthConsumer):
         backend = asking.get(credential.backend or "") if credential else None
         if not (credential and backend and backend.serves(credential.principal)):
             return {"active": False}
-        if snapshot and halts.suspension_of(credential.principal.agent, snapshot.suspended):
+        if snapshot and halts.suspension_of(credential.principal.agent, credential.token, snapshot.suspended):
             return {"active": False}
         claims = public_claims(read_jwt(token)) | {"exp": int(credential.principal.expires_at)}
         return {"active": True, "token_type": "Bearer", **claims}

@@ -56,7 +56,7 @@ class Caller(msgspec.Struct, frozen=True):
 
     def suspension(self) -> Refusal | None:
         suspended = self.snapshot.suspended
-        return halts.suspension_of(self.principal.agent, suspended) if suspended else None
+        return halts.suspension_of(self.principal.agent, self.token, suspended) if suspended else None
 
     def may(self, scope: str) -> bool:
         return _grants(self.principal.scopes, scope)

@@ -67,7 +67,7 @@ def _to_cut(calls: Mapping[Exchange, Running]) -> dict[Exchange, Refusal]:
             return halts.session_stopped()
         if call.outlasts_suspension:
             return None
-        return halts.suspension_of(credential.principal.agent, suspended[call.tenant_id])
+        return halts.suspension_of(credential.principal.agent, credential.token, suspended[call.tenant_id])
 
     return {exchange: refusal for exchange, call in calls.items() if (refusal := refusal_of(call))}
 

@@ -66,9 +66,9 @@ def running_tools(tenant):
     return clients, calls
 
 
-def exchange(agent):
+def exchange(agent, **more):
     form = {"grant_type": f"{GRANT}token-exchange", "subject_token_type": ACCESS_TOKEN}
-    return agent.http.post("/v1/token", data=form | {"subject_token": agent.key})
+    return agent.http.post("/v1/token", data=form | {"subject_token": agent.key} | more)
 
 
 def on_every_route(agent, clients):
@@ -83,18 +83,22 @@ def on_every_route(agent, clients):
 def test_a_suspension_cuts_and_refuses_on_every_route_until_it_is_lifted(tenant, provider, shop, who, code):
     agent, other = far_agent(tenant), far_agent(tenant, "other-bot")
     token = tenant.servers[1].agent(exchange(agent).json()["access_token"], tenant.slug)
+    lent = exchange(other, actor_token=agent.key, actor_token_type=ACCESS_TOKEN).json()["access_token"]
+    acting = tenant.servers[1].agent(lent, tenant.slug)
     clients, calls = running_tools(tenant)
     streams, leaving = [client.listen() for client in clients], tenant.client("shop")
-    provider.will(endless)
-    with agent.open_stream(session="job") as stream:
+    provider.will(endless, endless)
+    with agent.open_stream(session="job") as stream, acting.open_stream() as delegated:
         suspension = tenant.add("suspensions", agent=who)
         assert on_every_route(agent, clients) == {(403, code)}
+        assert (acting.chat().status_code, exchange(acting).status_code) == (403, 403)
         assert code in stream.read().decode()
+        assert code in delegated.read().decode()
     assert {call.finish().error["data"]["code"] for call in calls} == {code}
     assert [each.finish().status for each in streams] == [200, 200]
     assert [client.listen().finish().status for client in clients] == [403, 403]
     assert (token.chat().status_code, exchange(agent).json()["error"]) == (403, "unauthorized_client")
-    assert (len(provider.received), shop.calls["echo"], shop.calls["refund"]) == (1, 0, 0)
+    assert (len(provider.received), shop.calls["echo"], shop.calls["refund"]) == (2, 0, 0)
     assert other.chat().status_code == (200 if who else 403)
 
     assert leaving.delete().status == 200
