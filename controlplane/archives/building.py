@@ -61,7 +61,7 @@ class _Builder:
         sessions = list(self._remaining().select_related("receipt").defer("histories")[:SESSIONS_PER_STEP])
         agents = dict(Agent.of(archive.tenant).values_list("id", "name"))
         for session in sessions:
-            self._add_session(session, agents[session.agent_id])
+            self._add_session(session, agents.get(session.agent_id))
             if time.monotonic() > deadline:
                 break
         self._pack_manifest()
@@ -103,7 +103,8 @@ class _Builder:
         self._store.add(Section.MANIFEST, self._at.manifest.header())
         self._manifest += _encode(about).removesuffix(b"}") + b',"sessions":['
 
-    def _add_session(self, session: Session, agent: str) -> None:
+    def _add_session(self, session: Session, agent: str | None) -> None:
+        """`agent` is None if the session's row was altered to name none of the tenant's."""
         archive = self._archive
         entry: dict[str, Any] = {
             "id": session.id,

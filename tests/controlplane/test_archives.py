@@ -134,6 +134,14 @@ def test_building_goes_on_after_a_crash_and_a_late_run_writes_nothing(rest, reco
     assert list(unpack(rest.get(f"archives/{key}/download/"))[1]) == ids
 
 
+def test_a_session_whose_agent_was_altered_is_listed(rest, closed):
+    Session.unscoped.update(agent=10**6, state="quarantined")
+    url = f"archives/{rest.post('archives/', ALWAYS).json()['id']}/download/"
+    build_all()
+    (row,) = unpack(rest.get(url))[0]["sessions"]
+    assert (row["state"], row["agent"], row["bundle"]) == ("quarantined", None, None)
+
+
 def test_an_archive_that_always_crashes_fails(rest, closed):
     key = rest.post("archives/", ALWAYS).json()["id"]
     for _ in range(building.MAX_TRIES):
