@@ -18,8 +18,6 @@ class SessionChanged(_Item):
 
     session_id: str
     subject_key: str
-    # It was signed in this transaction.
-    has_closed: bool = False
 
 
 class CallRefused(_Item):
@@ -100,7 +98,6 @@ class ToolChanged(_Item):
 
     backend_id: int
     tool: str
-    digest: str
 
 
 Item = (

@@ -330,7 +330,7 @@ class Batch:
             if head.state == QUARANTINED:
                 items += reports.quarantine(session.keys.tenant_id, head)
             else:
-                items.append(SessionChanged(head.tenant_id, head.id, head.subject_key, head.state == CLOSED))
+                items.append(SessionChanged(head.tenant_id, head.id, head.subject_key))
         publish_with(self.sql, items + self.book.alerts)
 
     def report(self) -> None:

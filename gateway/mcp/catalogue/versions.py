@@ -63,7 +63,7 @@ def record(tenant_id: int, backend_id: int, backend: str, tools: Entries, replac
         _insert(state, tools, added)
         if added and state.digest:
             _prune(backend_id, listed)
-            _announce(state, tools, added)
+            _announce(state, added)
 
         is_news = state.digest not in ("", tools.digest) and (bool(added) or replaces_another)
         state.revision += is_news
@@ -110,12 +110,12 @@ def _insert(state: ToolList, tools: Entries, origins: Mapping[str, Origin]) -> N
         cursor.executemany(_INSERT, [(state.tenant_id, state.backend_id, now, now, *row) for row in rows])
 
 
-def _announce(state: ToolList, tools: Entries, added: Mapping[str, Origin]) -> None:
+def _announce(state: ToolList, added: Mapping[str, Origin]) -> None:
     """A new tool waits for review only where tools are pinned."""
     is_pinned = Backend.unscoped.get(pk=state.backend_id).tool_settings().pin_tools
     publish(
         [
-            ToolChanged(state.tenant_id, state.backend_id, name, tools.by_key[name].digest)
+            ToolChanged(state.tenant_id, state.backend_id, name)
             for name, origin in added.items()
             if is_pinned or origin == Origin.CHANGED
         ]

@@ -45,7 +45,7 @@ def test_the_journal_publishes_what_it_commits(recorder):
     assert (
         items.CallRefused(tenant, str(named.id), agent, "", 1, False, "nope", "model_not_found", at) in found
     )
-    assert found.count(items.SessionChanged(tenant, one_shot, "", has_closed=True)) == 1
+    assert found.count(items.SessionChanged(tenant, one_shot, "")) == 2  # admitted, then signed
     assert found.count(items.SessionQuarantined(tenant, str(named.id), agent)) == 1
 
 
