@@ -23,6 +23,7 @@ _TITLES = {
     TEST: "A test from Countersign",
     DROPPED: "{count:,} event{s} not sent",
 }
+_UNNAMED_REFUSAL = "{agent}: {code} ({count:,})"
 _WITHDRAWN = "An approval was withdrawn"
 # For the data, or for each of its groups.
 _LINES = {
@@ -54,7 +55,8 @@ def _lines(event: str, data: dict[str, Any]) -> Iterator[str]:
         yield _LINES[event].format(**data)
         return
     groups = sorted(data["groups"], key=lambda group: -group["count"])[:_MAX_GROUPS]
-    yield from (_LINES[event].format(**group) for group in groups)
+    for group in groups:
+        yield (_UNNAMED_REFUSAL if group.get("name") == "" else _LINES[event]).format(**group)
     if rest := data["count"] - sum(group["count"] for group in groups):
         yield f"And {rest:,} more."
 

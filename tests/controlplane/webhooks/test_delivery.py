@@ -92,7 +92,7 @@ def test_in_slack_a_name_is_only_ever_escaped_plain_text(acme, rest, receiver, s
     cause_every_event(acme, MENTIONS)
     rest.post("webhooks/ops/test/")
     monkeypatch.setattr(queueing, "MAX_WAITING", 1)
-    publish([quarantine(acme)])
+    publish([quarantine(acme), refusal(acme, bot(acme), "")])
     worker.run()
     messages = [each.verified(secret) for each in receiver.received]
     assert len(messages) == 8
@@ -101,6 +101,7 @@ def test_in_slack_a_name_is_only_ever_escaped_plain_text(acme, rest, receiver, s
     parsed = [each["text"] for each in messages] + [t["text"] for t in texts if t["type"] != "plain_text"]
     assert plain.count("&lt;!channel&gt; &lt;@U1&gt;") == 2
     assert "<" not in plain
+    assert "bot: budget_exceeded (1)" in plain
     assert all(text.startswith("<http://127.0.0.1:8484/") and "evil" not in text for text in parsed)
 
 
