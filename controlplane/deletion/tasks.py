@@ -16,7 +16,8 @@ from tenants.suspensions import TenantDeletion
 GRACE = timedelta(seconds=5)
 # A live worker settles a cut call at once. One that does not cannot hold a deletion up for ever.
 LONGEST_WAIT = timedelta(minutes=10)
-RUN_SECONDS = 10
+# Less than the time between runs, or overlapping ones would take up all of Celery's processes.
+RUN_SECONDS = 4
 
 
 @shared_task
