@@ -14,6 +14,7 @@ from controlplane.usage.counting import KEPT_SECONDS, Key, count
 from controlplane.usage.figures import COLUMNS, Figures
 from controlplane.usage.tables import DAY, Dimension, Rollup, RollupProgress
 from gateway.feed.items import Item
+from gateway.forgetting import delete_in_batches
 from gateway.journal.leases import database_now
 from gateway.journal.sql import Row, Sql
 
@@ -21,7 +22,6 @@ from gateway.journal.sql import Row, Sql
 # room is for names that a backend has answered to, so that invented ones cannot crowd those out.
 MAX_NAMES, MAX_UNANSWERED_NAMES = 300, 100
 _NAMED_BY_CALLERS = (Dimension.MODEL, Dimension.TOOL)
-_PRUNED_AT_ONCE = 500
 
 
 def _matching(fields: Sequence[str]) -> str:
@@ -67,9 +67,7 @@ def store(
 def prune() -> None:
     now = database_now().timestamp()
     for span, kept in KEPT_SECONDS.items():
-        old = Rollup.unscoped.filter(span__lt=DAY, span=span, start__lt=now - kept)
-        while ids := list(old.values_list("pk", flat=True)[:_PRUNED_AT_ONCE]):
-            Rollup.unscoped.filter(pk__in=ids).delete()
+        delete_in_batches(Rollup.unscoped.filter(span__lt=DAY, span=span, start__lt=now - kept))
 
 
 def _merged(sql: Sql, sums: dict[Key, Figures]) -> list[Row]:

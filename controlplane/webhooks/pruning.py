@@ -2,16 +2,14 @@
 
 from datetime import timedelta
 
-from django.db.models import QuerySet
-
 from controlplane.webhooks.tables import Delivery, Outbox
+from gateway.forgetting import delete_in_batches
 from gateway.journal.ids import first_id_at
 from gateway.journal.leases import database_now
 from tenants.webhooks import Webhook
 
 KEPT_FOR = timedelta(days=14)
 KEPT_OF_A_WEBHOOK = 10_000
-_BATCH_ROWS = 500
 
 
 def prune() -> None:
@@ -21,17 +19,12 @@ def prune() -> None:
     )
     too_old = first_id_at((now - KEPT_FOR).timestamp())
     for webhook_id, retired_at in list(Outbox.unscoped.values_list("pk", "webhook__retired_at")):
-        own = Delivery.unscoped.filter(webhook=webhook_id)
+        own = Delivery.unscoped.filter(webhook=webhook_id).order_by("id")
         if retired_at:
-            _delete(own)
+            delete_in_batches(own)
             Outbox.unscoped.filter(pk=webhook_id).delete()
             continue
         last_kept = own.order_by("-id").values_list("id", flat=True)[
             KEPT_OF_A_WEBHOOK - 1 : KEPT_OF_A_WEBHOOK
         ]
-        _delete(own.filter(due_at=None, id__lt=max([too_old, *map(str, last_kept)])))
-
-
-def _delete(rows: QuerySet[Delivery]) -> None:
-    while ids := list(rows.order_by("id").values_list("id", flat=True)[:_BATCH_ROWS]):
-        rows.filter(id__in=ids).delete()
+        delete_in_batches(own.filter(due_at=None, id__lt=max([too_old, *map(str, last_kept)])))

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from django.db import IntegrityError
 
+from gateway.forgetting import delete_in_batches
 from gateway.identity.credentials import Credential
 from gateway.journal.leases import database_now
 from gateway.models import SpentAssertion
@@ -13,7 +14,6 @@ from tenants.models import Revocation
 MAX_ASSERTION_SECONDS = 24 * 3600
 # In case a worker's clock is behind the database's.
 _KEPT_AFTER_EXPIRY = timedelta(hours=1)
-_BATCH_ROWS = 500
 
 
 def spend(tenant_id: int, assertion: Credential) -> bool:
@@ -29,6 +29,4 @@ def spend(tenant_id: int, assertion: Credential) -> bool:
 
 
 def forget_expired() -> None:
-    expired = SpentAssertion.unscoped.filter(expires_at__lt=database_now() - _KEPT_AFTER_EXPIRY)
-    while marks := list(expired.values_list("mark", flat=True)[:_BATCH_ROWS]):
-        SpentAssertion.unscoped.filter(mark__in=marks).delete()
+    delete_in_batches(SpentAssertion.unscoped.filter(expires_at__lt=database_now() - _KEPT_AFTER_EXPIRY))

@@ -4,14 +4,13 @@ from collections.abc import Collection
 
 from django.db import connections
 
+from gateway.forgetting import delete_in_batches
 from gateway.journal import claims
 from gateway.journal.leases import database_now
 from gateway.journal.sql import Sql
 from gateway.mcp.tables import Claim
 from gateway.models import OpenCall
 from tenants.snapshot import EvidenceKeys
-
-_DROPPED_AT_ONCE = 2000
 
 
 def is_claimed(marks: Collection[str]) -> bool:
@@ -30,7 +29,4 @@ def fate_of(keys: EvidenceKeys, mark: str) -> tuple[claims.Retry | None, bool]:
 
 
 def drop_expired() -> None:
-    expired = Claim.unscoped.filter(expires_at__lt=database_now().timestamp())
-    # A mark that was taken again meanwhile is no longer expired, and stays.
-    while marks := list(expired.values_list("mark", flat=True)[:_DROPPED_AT_ONCE]):
-        expired.filter(mark__in=marks).delete()
+    delete_in_batches(Claim.unscoped.filter(expires_at__lt=database_now().timestamp()))

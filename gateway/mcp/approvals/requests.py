@@ -9,6 +9,7 @@ from django.db.models.fields.json import KT
 
 from gateway.feed.items import ApprovalRequested
 from gateway.feed.publishing import publish
+from gateway.forgetting import delete_in_batches
 from gateway.identity.callers import Caller
 from gateway.journal.ids import new_id
 from gateway.journal.leases import database_now
@@ -123,9 +124,7 @@ def forget_ended() -> None:
     showing = Approval.unscoped.filter(sealed__isnull=False, expires_at__lt=now - DETAILS_KEPT)
     while ids := list(showing.values_list("id", flat=True)[:_BATCH_ROWS]):
         Approval.unscoped.filter(id__in=ids).update(sealed=None)
-    old = Approval.unscoped.filter(expires_at__lt=now - ROWS_KEPT)
-    while ids := list(old.values_list("id", flat=True)[:_BATCH_ROWS]):
-        Approval.unscoped.filter(id__in=ids).delete()
+    delete_in_batches(Approval.unscoped.filter(expires_at__lt=now - ROWS_KEPT))
 
 
 def _require_room(caller: Caller, now: datetime) -> None:

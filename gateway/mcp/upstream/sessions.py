@@ -8,13 +8,13 @@ import msgspec
 from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 
+from gateway.forgetting import delete_in_batches
 from gateway.journal.leases import database_now
 from gateway.mcp.tables import BackendSession
 from gateway.mcp.upstream.errands import Offer
 from tenants import vault
 
 KEPT_UNUSED = timedelta(days=2)
-_BATCH_ROWS = 500
 
 
 class Stored(msgspec.Struct, frozen=True):
@@ -81,9 +81,7 @@ def take(keys: Collection[str]) -> dict[str, Stored]:
 
 
 def forget_unused() -> None:
-    unused = BackendSession.unscoped.filter(used_at__lt=database_now() - KEPT_UNUSED)
-    while keys := list(unused.values_list("key", flat=True)[:_BATCH_ROWS]):
-        unused.filter(key__in=keys).delete()
+    delete_in_batches(BackendSession.unscoped.filter(used_at__lt=database_now() - KEPT_UNUSED))
 
 
 def _row(key: str, session_id: str) -> QuerySet[BackendSession]:
