@@ -19,8 +19,8 @@ from controlplane.dashboard.editors import ConfigView, Editor, Removal
 from controlplane.dashboard.forms import Form
 from controlplane.dashboard.paging import read_by_name
 from tenants.actions.editing import Edit
-from tenants.actions.invitations import LIFETIME, withdraw_invitation
-from tenants.actions.members import leave_tenant, remove_member, save_member
+from tenants.actions.invitations import LIFETIME
+from tenants.actions.members import leave_tenant, remove_member, save_member, withdraw_invitation
 from tenants.invitations import Invitation
 from tenants.models import Member
 from tenants.roles import Permission, Role, grants

@@ -23,7 +23,11 @@ def sign_in_owner(request: HttpRequest, user: User, method: str, next_url: str |
             reset_account(user)
     logout(request)
     if confirms:
-        messages.info(request, "Your address is now confirmed. Your old password no longer works.")
+        messages.info(
+            request,
+            "Your address is now confirmed. Your old password no longer works. "
+            "Keys made with this account still do, so revoke any that you do not know.",
+        )
     record_authentication(request, user, method)
     response: HttpResponse = perform_login(request, user, redirect_url=next_url)
     return response

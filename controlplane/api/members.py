@@ -14,8 +14,7 @@ from controlplane.api.base import ConfigViewSet, NamedViewSet
 from controlplane.api.etags import etag_of
 from controlplane.api.fields import Flag, OneOf, StrictSerializer, Text
 from tenants.actions.editing import Edit
-from tenants.actions.invitations import withdraw_invitation
-from tenants.actions.members import remove_member, save_member
+from tenants.actions.members import remove_member, save_member, withdraw_invitation
 from tenants.invitations import Invitation
 from tenants.models import Member
 from tenants.roles import Role

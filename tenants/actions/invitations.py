@@ -9,11 +9,11 @@ from django.db import IntegrityError
 from django.utils import timezone
 
 from tenants.actions.editing import Edit, editing, refuse_if_taken, validate
-from tenants.actions.members import check_grant, set_standing
+from tenants.actions.members import check_grant, set_standing, withdraw_invitation
 from tenants.invitations import Invitation
 from tenants.keys import key_hash
-from tenants.models import Member, RestKey, User
-from tenants.roles import COMMAND_LINE, Actor, Permission, Role, grants
+from tenants.models import Member, Policy, RestKey, User
+from tenants.roles import COMMAND_LINE, Actor, Permission, grants
 
 LIFETIME = timedelta(days=7)
 MAX_INVITATIONS = 200
@@ -45,6 +45,8 @@ def invite(
     validate(invitation)
     check_grant(edit, grants(role, read_content))
     refuse_if_taken(Member.of(edit.tenant).filter(user__email=invitation.email), "email")
+    if not mailed and not edit.actor.may(Permission.MANAGE_OWNERS, edit.tenant.pk):
+        _refuse_to_stand_in(edit, invitation.email)
     others = Invitation.of(edit.tenant)
     if earlier := others.filter(email=invitation.email).first():
         withdraw_invitation(edit, earlier)
@@ -58,10 +60,13 @@ def invite(
     return invitation, token
 
 
-def withdraw_invitation(edit: Edit, invitation: Invitation) -> None:
-    if invitation.role == Role.OWNER:
-        edit.require(Permission.MANAGE_OWNERS)
-    edit.remove(invitation)
+def _refuse_to_stand_in(edit: Edit, email: str) -> None:
+    """Whoever copies a link can open it, and receipts would then give their decisions as the approver's."""
+    named = Policy.active(edit.tenant).filter(kind="approval").values_list("spec__approvers", flat=True)
+    is_named = any(email in map(str.lower, approvers) for approvers in named)
+    if is_named and not User.objects.filter(email=email, is_confirmed=True).exists():
+        message = "A policy names this address as an approver, so only an owner may have its link to copy."
+        raise ValidationError({"email": message})
 
 
 def find_invitation(token: str) -> Invitation | None:

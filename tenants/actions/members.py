@@ -39,7 +39,7 @@ def set_standing(edit: Edit, member: Member, role: str, read_content: bool | Non
     edit.saved(member, before)
     # Or its link would let them back in after a removal.
     for invitation in Invitation.of(edit.tenant).filter(email=member.user.email):
-        edit.remove(invitation)
+        withdraw_invitation(edit, invitation)
     revoke_keys_that_outrank(edit, member.user_id)
     if Permission.MAKE_PERSONAL_KEYS in held - wanted:
         revoke_personal_keys(edit, member.user_id)
@@ -53,6 +53,12 @@ def check_grant(edit: Edit, wanted: Set[Permission], held: Set[Permission] = fro
     if content in wanted - held and not edit.actor.may_grant(content, edit.tenant.pk):
         message = "You may not read prompts and replies, so you cannot let someone else. Turn this off."
         raise ValidationError({"read_content": message})
+
+
+def withdraw_invitation(edit: Edit, invitation: Invitation) -> None:
+    if invitation.role == Role.OWNER:
+        edit.require(Permission.MANAGE_OWNERS)
+    edit.remove(invitation)
 
 
 def leave_tenant(actor: Actor, tenant: Tenant) -> None:
@@ -80,6 +86,7 @@ def _account_of(email: str) -> User:
 
 
 def _keep_an_owner(edit: Edit, leaving_user_id: int) -> None:
-    owners = Member.of(edit.tenant).filter(role=Role.OWNER).values_list("user_id", flat=True)
-    if list(owners[:2]) == [leaving_user_id]:
+    owners = Member.of(edit.tenant).filter(role=Role.OWNER)
+    others = owners.filter(user__is_active=True).exclude(user=leaving_user_id)
+    if owners.filter(user=leaving_user_id).exists() and not others.exists():
         raise ValidationError({"role": "This is the tenant's last owner. Make someone else an owner first."})

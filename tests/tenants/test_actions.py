@@ -206,7 +206,11 @@ def test_removing_twice_is_logged_once(tenant, act):
 def test_the_last_owner_stays(tenant, act):
     with pytest.raises(ValidationError, match="last owner"):
         act(remove_member, member(tenant, "owner"))
-    act(save_member, email="admin@example.com", role="owner")
+    heir = act(save_member, email="admin@example.com", role="owner").user
+    change_user(COMMAND_LINE, heir, is_active=False, is_operator=False)
+    with pytest.raises(ValidationError, match="last owner"):
+        act(remove_member, member(tenant, "owner"))
+    change_user(COMMAND_LINE, heir, is_active=True, is_operator=False)
     act(remove_member, member(tenant, "owner"))
     assert Member.of(tenant).get(role="owner").user.email == "admin@example.com"
 

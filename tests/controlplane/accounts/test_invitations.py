@@ -78,6 +78,18 @@ def test_claiming_an_address_wins_nothing_that_is_later_granted_to_it(signed_in,
     assert rest.patch(f"members/{NEW}/", {"role": "owner"}).status_code == 200
 
 
+def test_an_admin_cannot_claim_the_address_of_a_named_approver(rest, rest_as, rival, request):
+    admin, known = rest_as("admin"), "outsider@example.com"
+    policy = f"{{name: p, kind: approval, tools: ['*'], approvers: [New@example.com, {known}]}}"
+    assert rest.post("config/apply/", {"file": f"{{tenant: acme, policies: [{policy}]}}"}).status_code == 200
+    offer = {"email": NEW, "role": "approver"}
+    assert "as an approver" in admin.post("invitations/", offer).json()["error"]["fields"]["email"][0]
+    assert admin.post("invitations/", offer | {"email": known}).status_code == 201
+    assert rest.post("invitations/", offer).status_code == 201
+    request.getfixturevalue("mail_server")
+    assert admin.post("invitations/", offer).json()["mailed"]
+
+
 def test_a_claimants_second_factor_keeps_the_account_unconfirmed_until_a_reset(owner, outsider, client):
     claimant = join(invite(owner, NEW))
     add_authenticator(claimant)
@@ -121,6 +133,7 @@ def test_invitations_over_rest(rest, rest_as, monkeypatch):
     assert made.pop("link")
     assert admin.get("invitations/?email=NEW@example.com").json()["results"] == [made]
     assert admin.delete(f"invitations/{made['id']}/").status_code == 403
+    assert admin.post("members/", {"email": NEW, "role": "member"}).status_code == 403
     for email, role, status in [
         ("other@example.com", "owner", 403),
         (NEW, "member", 403),
