@@ -29,9 +29,14 @@ class FileText(Text):
         self.validators = []
 
 
+def _lines(help_text: str) -> serializers.ListField:
+    return serializers.ListField(child=serializers.CharField(), help_text=help_text)
+
+
 class ConfigFileSerializer(serializers.Serializer[Any]):
     version = serializers.IntegerField(help_text="The tenant's config version, which is also the ETag.")
     file = serializers.CharField(help_text="YAML. It holds no key.")
+    warnings = _lines("The variables that someone else named, which applying the file would give away.")
 
 
 class ApplySerializer(StrictSerializer):
@@ -44,10 +49,6 @@ class ApplySerializer(StrictSerializer):
     )
     prune = Flag(default=False, help_text="Also remove what the file lacks.")
     dry_run = Flag(default=False, help_text="Report the difference, and change nothing.")
-
-
-def _lines(help_text: str) -> serializers.ListField:
-    return serializers.ListField(child=serializers.CharField(), help_text=help_text)
 
 
 class AppliedSerializer(serializers.Serializer[Any]):
@@ -74,7 +75,7 @@ class ConfigFile(TenantEndpoint):
         """Export the configuration. The file applies back with no change."""
         if cached := not_modified(request, f'"{self.tenant.config_version}"'):
             return cached
-        exported = export_file(self.tenant)
+        exported = export_file(self.actor, self.tenant)
         return Response(ConfigFileSerializer(exported).data, headers={"ETag": f'"{exported.version}"'})
 
     @extend_schema(

@@ -14,7 +14,7 @@ from rest_framework.response import Response
 from controlplane.api.base import ConfigViewSet, TenantViewSet
 from controlplane.api.fields import OneOf, StrictSerializer, Text
 from controlplane.api.members import ReadContent
-from tenants.actions.editing import Edit, editing
+from tenants.actions.editing import Edit
 from tenants.actions.keys import (
     DEFAULT_OVERLAP,
     MAX_OVERLAP,
@@ -87,6 +87,9 @@ class RotationSerializer(StrictSerializer):
 class RestKeySerializer(KeySerializer):
     role = OneOf(REST_KEY_ROLES)
     read_content = ReadContent()
+    created_by = serializers.CharField(
+        read_only=True, allow_null=True, help_text="Whom it never outranks. Null if from the command line."
+    )
 
 
 class SecretSerializer(serializers.Serializer[Any]):
@@ -141,9 +144,12 @@ class AgentKeys(KeyViewSet):
         self.actor.require(Permission.WRITE_CONFIG, self.tenant.pk)
         values = self.validated(self.body() if request.body else {})
         overlap = timedelta(seconds=values.pop("overlap_seconds"))
-        with editing(self.actor, self.tenant) as edit:
+
+        def change(edit: Edit) -> Mapping[str, Any]:
             key, secret = rotate_agent_key(edit, self.get_object(), overlap=overlap, **values)
-            return Response({**AgentKeySerializer(key).data, "key": secret}, status=201)
+            return {**AgentKeySerializer(key).data, "key": secret}
+
+        return self.write(change, status=201)
 
 
 @extend_schema_view(create=extend_schema(responses={201: NewRestKeySerializer}))
@@ -152,6 +158,7 @@ class RestKeys(KeyViewSet):
 
     model = RestKey
     serializer_class = RestKeySerializer
+    prefetch = ("created_by",)
 
     def issue(self, edit: Edit, values: Mapping[str, Any]) -> tuple[RestKey, str]:
         return create_rest_key(edit, **values)

@@ -62,7 +62,7 @@ class Schema(AutoSchema):
         if action == "retrieve" and issubclass(getattr(view, "model", object), Configured):
             parameters += [IF_NONE_MATCH, etag_header(200)]
         elif isinstance(view, ConfigViewSet) and self.method != "GET":
-            if action in ("create", "partial_update"):
+            if action in ("create", "partial_update", "rotate"):
                 parameters.append(etag_header(200, 201))
             if f"{{{view.lookup_url_kwarg}}}" in self.path:
                 parameters.append(IF_MATCH)

@@ -53,14 +53,15 @@ def apply_file(
     )
 
 
-def export_file(tenant: Tenant) -> Exported:
+def export_file(actor: Actor, tenant: Tenant) -> Exported:
     # This leaves the tenant at the version that it read.
     file = export_config(tenant)
-    return Exported(tenant.config_version, file)
+    return Exported(tenant.config_version, file, list(variables_named_by_others(actor, tenant)))
 
 
-def variables_named_by_others(tenant: Tenant) -> Iterator[str]:
-    """A tenant may name any variable, and an operator who applies its export would hand over their own."""
+def variables_named_by_others(reader: Actor, tenant: Tenant) -> Iterator[str]:
+    """An admin may name any variable, and whoever applies the export would hand over their own."""
+    trusted = {reader.name, COMMAND_LINE.name}
     naming = Backend.active(tenant).exclude(api_key_env="")
     changes = Change.of(tenant).filter(kind=Backend.noun, name__in=naming.values("name")).order_by("id")
     last_actor = {
@@ -69,21 +70,21 @@ def variables_named_by_others(tenant: Tenant) -> Iterator[str]:
         if any((change.before or {}).get(part) != (change.after or {}).get(part) for part in _DESTINATION)
     }
     for backend in naming.order_by("name"):
-        if (actor := last_actor.get(backend.name, COMMAND_LINE.name)) != COMMAND_LINE.name:
+        if (actor := last_actor.get(backend.name, COMMAND_LINE.name)) not in trusted:
             yield printable(
                 f'Applying this file gives the backend "{backend}" your {backend.api_key_env}. '
                 f"Check it first: {actor} last set that variable's name, or where the key goes."
             )
-    yield from _webhook_variables_named_by_others(tenant)
+    yield from _webhook_variables_named_by_others(trusted, tenant)
 
 
-def _webhook_variables_named_by_others(tenant: Tenant) -> Iterator[str]:
+def _webhook_variables_named_by_others(trusted: set[str], tenant: Tenant) -> Iterator[str]:
     for webhook in Webhook.active(tenant).order_by("name"):
         changes = Change.of(tenant).filter(kind=Webhook.noun, name=webhook.name).order_by("-id")
         for part in ("url_env", "secret_env"):
             if variable := getattr(webhook, part):
                 actor = next(each.actor for each in changes if (each.before or {}).get(part) != variable)
-                if actor != COMMAND_LINE.name:
+                if actor not in trusted:
                     yield printable(
                         f'Applying this file gives the webhook "{webhook}" your {variable}. '
                         f"Check it first: {actor} last set that variable's name."

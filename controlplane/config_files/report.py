@@ -19,6 +19,7 @@ class Applied:
 class Exported:
     version: int
     file: str
+    warnings: list[str]
 
 
 class Mistaken(Exception):

@@ -2,8 +2,10 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
+from controlplane.config_files.report import Exported
 from controlplane.management.base import find_tenant
 from controlplane.management.remote_capable import RemoteCapableCommand
+from tenants.config_file.findings import printable
 
 
 class Command(RemoteCapableCommand):
@@ -15,15 +17,16 @@ class Command(RemoteCapableCommand):
 
     def handle(self, *args: Any, tenant: str, **options: Any) -> None:
         server = self.find_server(options)
-        self.stdout.write(server.export(tenant).file if server else self._export_here(tenant))
+        exported = server.export(tenant) if server else _export_here(tenant)
+        for warning in exported.warnings:
+            self.warn(printable(warning))
+        self.stdout.write(exported.file)
 
-    def _export_here(self, slug: str) -> str:
-        from controlplane.bootstrap import prepare_database
-        from controlplane.config_files.local import export_file, variables_named_by_others
 
-        prepare_database()
-        tenant = find_tenant(slug)
-        exported = export_file(tenant)
-        for warning in variables_named_by_others(tenant):
-            self.warn(warning)
-        return exported.file
+def _export_here(slug: str) -> Exported:
+    from controlplane.bootstrap import prepare_database
+    from controlplane.config_files.local import export_file
+    from tenants.roles import COMMAND_LINE
+
+    prepare_database()
+    return export_file(COMMAND_LINE, find_tenant(slug))

@@ -79,9 +79,10 @@ def test_a_rest_key_never_outranks_its_creator(acme):
     before = set_role(acme, "owner", "owner").as_actor()
     with editing(before, acme) as edit:
         keys.create_rest_key(edit, role="auditor")
-        kept, _ = keys.create_rest_key(edit, role="auditor", read_content=False)
+        kept, secret = keys.create_rest_key(edit, role="auditor", read_content=False)
     after = set_role(acme, "owner", "owner", read_content=False).as_actor()
     assert list(RestKey.active(acme)) == [kept]
+    assert Rest(secret, "acme").get(f"rest-keys/{kept.pk}/").json()["created_by"] == "owner@example.com"
     for actor, error in [(before, PermissionDenied), (after, ValidationError)]:
         with pytest.raises(error), editing(actor, acme) as edit:
             keys.create_rest_key(edit, role="auditor")

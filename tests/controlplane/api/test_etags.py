@@ -52,7 +52,11 @@ def test_using_a_key_renews_a_cached_copy_and_stops_no_write(rest):
     KeyUse.unscoped.create(key_id=created.json()["id"], at=timezone.now())
     assert send(rest, "get", path, if_none_match=created["ETag"]).json()["last_used_at"]
     assert send(rest, "post", f"{path}rotate/", {}, if_match='"other"').status_code == 412
-    assert send(rest, "post", f"{path}rotate/", {}, if_match=created["ETag"]).status_code == 201
+    rotated = send(rest, "post", f"{path}rotate/", {}, if_match=created["ETag"])
+    assert (rotated.status_code, rotated["ETag"]) == (
+        201,
+        rest.get(f"agent-keys/{rotated.json()['id']}/")["ETag"],
+    )
 
 
 def test_filters_narrow_the_configuration_lists(rest):

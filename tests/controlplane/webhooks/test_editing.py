@@ -7,6 +7,7 @@ from tenants.config_file.applying import apply_config
 from tenants.config_file.difference import describe_change
 from tenants.config_file.exporting import export_config
 from tenants.models import Change, Member
+from tenants.roles import COMMAND_LINE
 from tenants.webhooks import Topic, Webhook
 from tests.controlplane.dashboard.reading import words
 from tests.tenants.config_file.support import apply, mistakes_in, read, summary
@@ -90,10 +91,10 @@ def test_a_file_takes_url_and_secret_from_variables_and_prunes_only_if_it_lists_
     assert "url_env: OPS_URL" in export_config(acme)
     assert summary(apply(export_config(acme), {}, prune=True)) == []
     assert summary(apply(FILE, {"OPS_URL": URL + "2"})) == ["changed webhook ops"]
-    assert not list(variables_named_by_others(acme))
+    assert not list(variables_named_by_others(COMMAND_LINE, acme))
     admin = Member.of(acme).get(role="admin").as_actor()
     apply_config(admin, read(FILE.replace("OPS_URL", "THEIRS")), {})
-    assert "your THEIRS" in next(variables_named_by_others(acme))
+    assert "your THEIRS" in next(variables_named_by_others(COMMAND_LINE, acme))
 
     for entry, variables, expected in [
         (f"url: '{URL}'", {}, "Keep the URL out of this file"),

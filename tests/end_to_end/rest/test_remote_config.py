@@ -91,6 +91,9 @@ def test_dry_runs_pruning_and_versions(tenant, remotely):
 
     assert "4 added, 2 removed." in remotely("--prune", file=file.encode("utf-16"), MY_KEY="sk-mine")
     assert "No changes." in remotely(file=remotely("export", "--tenant", tenant.slug))
+    another = tenant.add("rest-keys", role="admin")["key"]
+    exported = remotely("export", "--tenant", tenant.slug, COUNTERSIGN_REST_KEY=another)
+    assert 'gives the backend "llm" your MY_KEY. Check it first: REST key' in exported
     undo = {"file": before.json()["file"], "prune": True}
     assert tenant.rest.post("config/apply/", json=undo, headers={"If-Match": etag}).status_code == 412
     current = tenant.rest.get("config/").headers["ETag"]
