@@ -39,6 +39,8 @@ SAFE_TEXTS = {
     "gateway.Piece": ("digest",),
     "gateway.ToolList": ("digest",),
     "gateway.ToolVersion": ("name", "digest"),
+    "socialaccount.SocialAccount": ("provider",),
+    "socialaccount.SocialApp": ("provider", "provider_id", "name"),
     "tenants.AcceptedTool": ("name", "digest", "by"),
     "tenants.Invitation": ("email", "invited_by"),
     "tenants.RouteTarget": ("model",),

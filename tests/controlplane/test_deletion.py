@@ -13,6 +13,7 @@ from django.utils.module_loading import import_string
 
 from controlplane.deletion import erasing, tasks
 from controlplane.schedule import SCHEDULE
+from gateway.feed.tables import FeedCursor
 from gateway.journal.errors import Quarantined
 from gateway.journal.reading import iter_bundle
 from gateway.models import Event, Session
@@ -122,7 +123,9 @@ def test_it_waits_for_running_calls_and_comes_back_for_a_lost_workers_record(acm
     assert not Event.unscoped.exists()
 
 
-def test_an_operator_types_the_slug_and_the_tenant_is_missing_at_once(acme, closed, operator, owner, rest):
+def test_an_operator_types_the_slug_and_the_tenant_is_missing_at_once(
+    acme, closed, operator, owner, rest, caplog
+):
     url, keys = f"/admin/tenants/tenant/{acme.pk}/delete/", SigningKey.jwks(acme, "receipt")
     with pytest.raises(PermissionDenied):
         delete_tenant(Member.of(acme).get(role="owner").as_actor(), acme, confirmation="acme")
@@ -143,6 +146,8 @@ def test_an_operator_types_the_slug_and_the_tenant_is_missing_at_once(acme, clos
             create_tenant(COMMAND_LINE, slug="acme")
         TenantDeletion.objects.update(requested_at=timezone.now() - timedelta(hours=1))
         # Every task, and so every follower of the feed, still holds the tenant's id.
+        FeedCursor.objects.update(number=0)
         for task in sorted(SCHEDULE, key=lambda name: "deletion" in name):
             import_string(task).run()
-    assert not Tenant._base_manager.exists()
+    assert not any(stored().values())
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []

@@ -12,7 +12,7 @@ from tests.support.mcp_client import ERAS
 from tests.support.mcp_scripted import says
 from tests.support.operators import operator_link
 from tests.support.processes import eventually
-from tests.support.provider import chunk
+from tests.support.provider import PROVIDER_KEY, chunk
 from tests.support.server import PRICE
 
 HELD = {"name": "held", "kind": "approval", "tools": ["shop__refund"], "approvers": [APPROVER]}
@@ -38,7 +38,10 @@ def shop(scripted):
 @pytest.fixture
 def tenant(cluster, provider, shop):
     return cluster.new_tenant(
-        [{"name": "provider", "kind": "openai", "url": provider.url}, shop.config("shop")],
+        [
+            {"name": "provider", "kind": "openai", "url": provider.url, "api_key_env": "PROVIDER_KEY"},
+            shop.config("shop"),
+        ],
         models=[{"name": "m", "targets": [{"backend": "provider"}], "price": PRICE}],
         policies=[HELD],
     )
@@ -85,6 +88,12 @@ def test_a_suspension_cuts_and_refuses_on_every_route_until_it_is_lifted(tenant,
     token = tenant.servers[1].agent(exchange(agent).json()["access_token"], tenant.slug)
     lent = exchange(other, actor_token=agent.key, actor_token_type=ACCESS_TOKEN).json()["access_token"]
     acting = tenant.servers[1].agent(lent, tenant.slug)
+    addressed = {"token": exchange(agent, audience="provider").json()["access_token"]}
+
+    def is_active():
+        as_backend = {"Authorization": f"Bearer {PROVIDER_KEY}"}
+        return agent.http.post("/v1/introspect", data=addressed, headers=as_backend).json()["active"]
+
     clients, calls = running_tools(tenant)
     streams, leaving = [client.listen() for client in clients], tenant.client("shop")
     provider.will(endless, endless)
@@ -100,6 +109,7 @@ def test_a_suspension_cuts_and_refuses_on_every_route_until_it_is_lifted(tenant,
     assert (token.chat().status_code, exchange(agent).json()["error"]) == (403, "unauthorized_client")
     assert (len(provider.received), shop.calls["echo"], shop.calls["refund"]) == (2, 0, 0)
     assert other.chat().status_code == (200 if who else 403)
+    assert not is_active()
 
     assert leaving.delete().status == 200
     evidence = agent.evidence("job")
@@ -109,6 +119,7 @@ def test_a_suspension_cuts_and_refuses_on_every_route_until_it_is_lifted(tenant,
     assert tenant.rest.delete(f"suspensions/{suspension['id']}/").status_code == 204
     assert on_every_route(agent, clients) == {(200, None)}
     assert token.chat().status_code == 200
+    assert is_active()
 
 
 def test_a_stop_cuts_one_sessions_calls_and_refuses_its_name(cluster, tenant, provider, shop):
