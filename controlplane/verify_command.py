@@ -80,7 +80,8 @@ def describe(verified: Verified | VerifiedRevocation) -> str:
 
 def _describe_approval(approval: Approval) -> str:
     why = f': "{approval.reason}"' if approval.reason else ""
-    return f"{approval.tool}, by {approval.by} at {approval.at}, for the policy {approval.policy}{why}"
+    who = f"{approval.by} (address not confirmed)" if approval.unconfirmed else approval.by
+    return f"{approval.tool}, by {who} at {approval.at}, for the policy {approval.policy}{why}"
 
 
 def _describe_revocation(verified: VerifiedRevocation) -> str:

@@ -1,10 +1,11 @@
 """`apply` and `export` where the database is: for the command line there, and behind REST."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 
 from controlplane.config_files.report import Applied, Exported, Mistaken, placed
+from controlplane.config_files.variables import named_by_others
 from controlplane.policy_warnings import some_of, warn_of_idle_rules
 from controlplane.private_addresses import is_plainly_refused
 from tenants.config_file.applying import Outcome, apply_config
@@ -12,13 +13,9 @@ from tenants.config_file.difference import describe_change
 from tenants.config_file.exporting import export_config
 from tenants.config_file.findings import InvalidConfig, printable
 from tenants.config_file.reading import Config, read_config
-from tenants.models import AddressAllowance, Backend, Change, Tenant
-from tenants.roles import COMMAND_LINE, Actor
+from tenants.models import AddressAllowance, Tenant
+from tenants.roles import Actor
 from tenants.validators import host_and_port
-from tenants.webhooks import Webhook
-
-# What decides where a variable's value is sent.
-_DESTINATION = ("api_key_env", "url", "auth")
 
 
 def apply_file(
@@ -54,41 +51,20 @@ def apply_file(
 
 
 def export_file(actor: Actor, tenant: Tenant) -> Exported:
-    # This leaves the tenant at the version that it read.
-    file = export_config(tenant)
-    return Exported(tenant.config_version, file, list(variables_named_by_others(actor, tenant)))
-
-
-def variables_named_by_others(reader: Actor, tenant: Tenant) -> Iterator[str]:
-    """An admin may name any variable, and whoever applies the export would hand over their own."""
-    trusted = {reader.name, COMMAND_LINE.name}
-    naming = Backend.active(tenant).exclude(api_key_env="")
-    changes = Change.of(tenant).filter(kind=Backend.noun, name__in=naming.values("name")).order_by("id")
-    last_actor = {
-        change.name: change.actor
-        for change in changes.iterator()
-        if any((change.before or {}).get(part) != (change.after or {}).get(part) for part in _DESTINATION)
-    }
-    for backend in naming.order_by("name"):
-        if (actor := last_actor.get(backend.name, COMMAND_LINE.name)) not in trusted:
-            yield printable(
-                f'Applying this file gives the backend "{backend}" your {backend.api_key_env}. '
-                f"Check it first: {actor} last set that variable's name, or where the key goes."
-            )
-    yield from _webhook_variables_named_by_others(trusted, tenant)
-
-
-def _webhook_variables_named_by_others(trusted: set[str], tenant: Tenant) -> Iterator[str]:
-    for webhook in Webhook.active(tenant).order_by("name"):
-        changes = Change.of(tenant).filter(kind=Webhook.noun, name=webhook.name).order_by("-id")
-        for part in ("url_env", "secret_env"):
-            if variable := getattr(webhook, part):
-                actor = next(each.actor for each in changes if (each.before or {}).get(part) != variable)
-                if actor not in trusted:
-                    yield printable(
-                        f'Applying this file gives the webhook "{webhook}" your {variable}. '
-                        f"Check it first: {actor} last set that variable's name."
-                    )
+    while True:
+        version, foreign = tenant.config_version, dict(named_by_others(actor, tenant))
+        # This leaves the tenant at the version that it read.
+        file = export_config(tenant, foreign)
+        if tenant.config_version == version:
+            break
+    warnings = [
+        printable(
+            f'The {noun} "{name}" has its {field} left out: {setter} last set it, or where its value goes. '
+            "What is stored stays."
+        )
+        for (noun, name, field), setter in foreign.items()
+    ]
+    return Exported(version, file, warnings)
 
 
 def _summary(config: Config, outcome: Outcome, dry_run: bool) -> str:

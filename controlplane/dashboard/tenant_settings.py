@@ -10,6 +10,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import path
 from django.utils.http import content_disposition_header, url_has_allowed_host_and_scheme
 
+from controlplane.config_files.local import export_file
 from controlplane.dashboard.base import TenantView
 from controlplane.dashboard.forms import Form
 from controlplane.dashboard.paging import read_page
@@ -17,7 +18,6 @@ from controlplane.tenant_addresses import addresses_of
 from tenants.actions.editing import editing
 from tenants.actions.suspensions import resume, suspend
 from tenants.actions.tenants import rename_tenant
-from tenants.config_file.exporting import export_config
 from tenants.models import Agent, SigningKey
 from tenants.roles import Permission
 from tenants.suspensions import WHOLE_TENANT, Suspension
@@ -68,7 +68,7 @@ class ConfigFile(TenantView):
     permission = Permission.READ_CONFIG
 
     def get(self, request: HttpRequest) -> HttpResponse:
-        response = HttpResponse(export_config(self.tenant), content_type="application/yaml")
+        response = HttpResponse(export_file(self.actor, self.tenant).file, content_type="application/yaml")
         response["Content-Disposition"] = content_disposition_header(True, f"{self.tenant.slug}.yaml") or ""
         return response
 

@@ -85,6 +85,7 @@ class Approval(TenantScoped):
         "tenants.User", models.PROTECT, null=True, related_name="+", db_constraint=False, db_index=False
     )
     decided_at = models.DateTimeField(null=True)
+    decider_unconfirmed = models.BooleanField(default=False, db_default=False)
     reason = models.TextField(blank=True, help_text="Redacted, as events hold it.")
     last_change = models.BigIntegerField(default=0, help_text="The tenant's newest when it was decided.")
     withdrawn_by = models.TextField(blank=True, default="", db_default="")

@@ -45,6 +45,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="approval",
+            name="decider_unconfirmed",
+            field=models.BooleanField(db_default=False, default=False),
+        ),
+        migrations.AddField(
+            model_name="approval",
             name="withdrawn_by",
             field=models.TextField(blank=True, db_default="", default=""),
         ),

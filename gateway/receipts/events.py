@@ -107,6 +107,8 @@ class Approved(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     by: str | None = None
     at: str | None = None
     reason: str | None = None
+    # Nothing had shown that the account's holder owns the address in `by`.
+    unconfirmed: bool = False
 
 
 # Amounts by the name of their ledger.

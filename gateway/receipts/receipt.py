@@ -43,6 +43,7 @@ class Approval(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     reason: str | None
     tool: str | None
     call: str
+    unconfirmed: bool = False
 
 
 class Payload(msgspec.Struct, gc=False, omit_defaults=True):

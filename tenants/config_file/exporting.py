@@ -1,18 +1,27 @@
 """Writes a tenant's configuration as a file that applies back with no change."""
 
+from collections.abc import Container
 from datetime import datetime
 from decimal import Decimal
 from textwrap import indent
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from tenants.config_file.stored import Stored, load_stored
-from tenants.models import Policy, Tenant
+from tenants.models import Backend, Policy, Tenant
 from tenants.policies.kinds import read_spec
 from tenants.policies.scalars import NUMBER
 from tenants.policies.shapes import given_fields
 from tenants.webhooks import Topic, Webhook
+
+
+class Variable(NamedTuple):
+    """Where an object names an environment variable."""
+
+    noun: str
+    name: str
+    field: str
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -37,12 +46,16 @@ _Dumper.add_representer(datetime, _Dumper.represent_moment)
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def export_config(tenant: Tenant) -> str:
+def export_config(tenant: Tenant, withheld: Container[Variable] = ()) -> str:
     stored = _load_one_version(tenant)
+
+    def variables(row: Backend | Webhook, *fields: str) -> dict[str, str]:
+        return {each: getattr(row, each) for each in fields if (row.noun, row.name, each) not in withheld}
+
     document = {
         "tenant": tenant.slug,
         "backends": [
-            _without_defaults(name=row.name, kind=row.kind, url=row.url, api_key_env=row.api_key_env)
+            _without_defaults(name=row.name, kind=row.kind, url=row.url, **variables(row, "api_key_env"))
             | given_fields(row.tool_settings())
             for row in stored.backends.values()
         ],
@@ -59,7 +72,9 @@ def export_config(tenant: Tenant) -> str:
         ],
         "agents": [_without_defaults(**row.describe()) for row in stored.agents.values()],
         "policies": [_policy(row) for row in stored.policies.values()],
-    } | _without_defaults(webhooks=[_webhook(row) for row in stored.webhooks.values()])
+    } | _without_defaults(
+        webhooks=[_webhook(row, variables(row, "url_env", "secret_env")) for row in stored.webhooks.values()]
+    )
     # Lists are indented as in the docs, so that an example can be pasted at the end of one.
     return "".join(
         f"{key}:\n{indent(as_yaml(value), '  ')}"
@@ -79,11 +94,10 @@ def _policy(row: Policy) -> dict[str, Any]:
     return common | given_fields(read_spec(row.kind, row.spec))
 
 
-def _webhook(row: Webhook) -> dict[str, Any]:
+def _webhook(row: Webhook, variables: dict[str, str]) -> dict[str, Any]:
     return _without_defaults(
         name=row.name,
-        url_env=row.url_env,
-        secret_env=row.secret_env,
+        **variables,
         format=row.format != Webhook.Format.JSON and row.format,
         events=row.events != Topic.values and row.events,
     ) | ({} if row.enabled else {"enabled": False})

@@ -71,6 +71,7 @@ def decide(user: User, tenant: Tenant, request_id: str, *, approve: bool, reason
             expires_at=now + timedelta(seconds=spec.approved_seconds if approve else spec.denied_seconds),
             decided_by=user,
             decided_at=now,
+            decider_unconfirmed=not user.is_confirmed,
             reason=reason,
             sealed=seal_details(row, replace(details, to_decide=None)),
             last_change=last_change,

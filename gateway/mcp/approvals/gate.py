@@ -159,4 +159,6 @@ def _record(policy: Policy[Any], row: Approval) -> Approved:
     if row.decided_by is None or row.decided_at is None:
         return Approved(row.id, policy.name, row.state)
     at = f"{row.decided_at.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
-    return Approved(row.id, policy.name, row.state, row.decided_by.email, at, row.reason or None)
+    return Approved(
+        row.id, policy.name, row.state, row.decided_by.email, at, row.reason or None, row.decider_unconfirmed
+    )

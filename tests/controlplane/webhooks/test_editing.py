@@ -1,7 +1,7 @@
 import json
 import re
 
-from controlplane.config_files.local import variables_named_by_others
+from controlplane.config_files.local import export_file
 from tenants.actions import webhooks as actions
 from tenants.config_file.applying import apply_config
 from tenants.config_file.difference import describe_change
@@ -91,10 +91,11 @@ def test_a_file_takes_url_and_secret_from_variables_and_prunes_only_if_it_lists_
     assert "url_env: OPS_URL" in export_config(acme)
     assert summary(apply(export_config(acme), {}, prune=True)) == []
     assert summary(apply(FILE, {"OPS_URL": URL + "2"})) == ["changed webhook ops"]
-    assert not list(variables_named_by_others(COMMAND_LINE, acme))
+    assert "OPS_URL" in export_file(COMMAND_LINE, acme).file
     admin = Member.of(acme).get(role="admin").as_actor()
     apply_config(admin, read(FILE.replace("OPS_URL", "THEIRS")), {})
-    assert "your THEIRS" in next(variables_named_by_others(COMMAND_LINE, acme))
+    assert "THEIRS" in export_file(admin, acme).file
+    assert "THEIRS" not in export_file(COMMAND_LINE, acme).file
 
     for entry, variables, expected in [
         (f"url: '{URL}'", {}, "Keep the URL out of this file"),

@@ -76,8 +76,9 @@ def test_it_says_what_it_would_locally_and_needs_no_data_folder(
     assert exported.replace("TENANT", here.slug).strip() == here.operator.run("export", "--tenant", here.slug)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["c.yaml", "key"]
 
-    warning = run(local, there, "", "export", "--tenant", "TENANT")[2]
-    assert 'gives the backend "llm" your MY_KEY. Check it first: REST key' in warning
+    _, operators_file, warning = run(local, there, "", "export", "--tenant", "TENANT")
+    assert "MY_KEY" not in operators_file
+    assert 'The backend "llm" has its api_key_env left out: REST key' in warning
 
 
 def test_dry_runs_pruning_and_versions(tenant, remotely):
@@ -93,7 +94,8 @@ def test_dry_runs_pruning_and_versions(tenant, remotely):
     assert "No changes." in remotely(file=remotely("export", "--tenant", tenant.slug))
     another = tenant.add("rest-keys", role="admin")["key"]
     exported = remotely("export", "--tenant", tenant.slug, COUNTERSIGN_REST_KEY=another)
-    assert 'gives the backend "llm" your MY_KEY. Check it first: REST key' in exported
+    assert "has its api_key_env left out" in exported
+    assert "MY_KEY" not in exported
     undo = {"file": before.json()["file"], "prune": True}
     assert tenant.rest.post("config/apply/", json=undo, headers={"If-Match": etag}).status_code == 412
     current = tenant.rest.get("config/").headers["ETag"]

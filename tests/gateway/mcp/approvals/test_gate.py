@@ -19,6 +19,7 @@ from gateway.mcp.approvals.gate import ApprovalGate
 from gateway.mcp.tables import Approval
 from gateway.policy.findings import Findings
 from gateway.refusals import Refusal
+from tenants.models import User
 from tests.support.approvals import APPROVER, REFUND, SECOND, TOOL
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -52,6 +53,7 @@ class Call:
 
 def test_a_call_waits_for_each_policy_and_records_who_when_and_why(desk):
     desk.set_policy("second-look", approvers=[SECOND])
+    User.objects.filter(email=SECOND).update(is_confirmed=False)
     call = Call(
         desk.caller(),
         lambda records: desk.decide(records[0].id, reason="Checked."),
@@ -62,6 +64,7 @@ def test_a_call_waits_for_each_policy_and_records_who_when_and_why(desk):
         ("refunds", "approved", APPROVER, "Checked."),
         ("second-look", "approved", SECOND, None),
     ]
+    assert [each.unconfirmed for each in call.gate.records] == [False, True]
     assert call.gate.records[0].at.endswith("Z")
     assert '"second-look"' in call.lines[-1]
 
