@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
-from django.core.exceptions import ValidationError
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import models, transaction
 from django.db.models.functions import Now
 from django.utils import timezone
@@ -83,7 +83,10 @@ def editing(actor: Actor, tenant: Tenant, permission: Permission = Permission.WR
     """Lock the tenant, and on success raise its config version once and write the change rows."""
     actor.require(permission, tenant.pk)
     with transaction.atomic():
-        edit = Edit(actor, Tenant.objects.select_for_update().get(pk=tenant.pk))
+        locked = Tenant.objects.select_for_update().filter(pk=tenant.pk).first()
+        if locked is None:
+            raise PermissionDenied("This tenant has been deleted.")
+        edit = Edit(actor, locked)
         yield edit
         if edit.changes:
             Change.unscoped.bulk_create(edit.changes)
