@@ -98,13 +98,11 @@ def test_every_way_that_a_key_ends_leaves_a_revocation(rest, acme):
     change_user(COMMAND_LINE, User.objects.get(email="admin@example.com"), is_active=False, is_operator=False)
     assert rest.post("agent-keys/", {"agent": "bot", "member": "admin@example.com"}).status_code == 400
     rest.delete("agents/bot/")
-    assert [
-        (each["kind"], each["target"]) for each in reversed(rest.get("revocations/").json()["results"])
-    ] == [
-        ("rest_key", str(rest_key)),
-        ("key", str(personal["id"])),
-        ("key", str(plain)),
-        ("agent", "bot"),
+    revocations = reversed(rest.get("revocations/").json()["results"])
+    assert [(each["kind"], each["target"], each["keys"]) for each in revocations] == [
+        ("rest_key", str(rest_key), []),
+        ("key", str(personal["id"]), []),
+        ("agent", "bot", [plain]),
     ]
     assert not AgentKey.active(acme).exists()
 
