@@ -16,7 +16,7 @@ from controlplane.dashboard.forms import Form
 from controlplane.dashboard.paging import read_by_name, read_page
 from controlplane.versions import version_of
 from tenants.actions.editing import Edit, editing, refuse_if_taken
-from tenants.models import Change, Configured, Retirable
+from tenants.models import Configured, Retirable
 from tenants.roles import Permission
 
 T = TypeVar("T", bound=Configured)
@@ -143,15 +143,14 @@ class Editor(ConfigView[T]):
         if form.is_valid():
             try:
                 with editing(self.actor, self.tenant) as edit:
+                    version = seen
                     if self.target:
                         self.target = self.locked_target()
-                        if (version := version_of(self.target)) != seen:
-                            # With the new version, so that saving again is a knowing choice.
-                            return self.show(form, version, status=409, **self._overtaking(self.target))
-                    elif self.lookup == "name":
+                        version = version_of(self.target)
+                    else:
                         refuse_if_taken(self.rows().filter(**{"name": form.cleaned_data["name"]}), "name")  # noqa: PIE804
-                    saved = self.save(edit, form)
-                return self.saved(saved)
+                    saved = self.save(edit, form) if version == seen else None
+                return self.saved(saved) if saved else self._overtaken(form, version)
             except ValidationError as error:
                 form.show(error)
         return self.show(form, seen, status=400)
@@ -172,9 +171,12 @@ class Editor(ConfigView[T]):
             self.template, status=status, listing=self.listing, **shared | self.context() | context
         )
 
-    def _overtaking(self, target: T) -> dict[str, Change | list[Change] | None]:
-        since = changes_since(changes_of(target), self.request.POST.get("opened", ""))
-        return {"overtaken_by": changes_of(target).first(), "their_changes": list(since[:RECENT_CHANGES])}
+    def _overtaken(self, form: Form, version: str) -> HttpResponse:
+        """The form gets the new version, so that saving again is a knowing choice."""
+        assert self.target
+        changes = changes_of(self.target)
+        theirs = list(changes_since(changes, self.request.POST.get("opened", ""))[:RECENT_CHANGES])
+        return self.show(form, version, status=409, overtaken_by=changes.first(), their_changes=theirs)
 
 
 class Removal(ConfigView[T]):

@@ -12,6 +12,7 @@ from msgspec import inspect
 
 from controlplane.dashboard.policies.form import PolicyForm
 from controlplane.dashboard.policies.wording import summary
+from gateway.models import Session
 from tenants.actions.editing import as_json, editing
 from tenants.actions.policies import save_policy
 from tenants.models import Change, Member, Policy
@@ -272,6 +273,8 @@ def test_a_trial_keeps_the_form_saves_nothing_and_shows_no_content_without_leave
     assert "&lt;b&gt;chat" in page
     assert as_submitted(page)["spec.detectors"] == ["email"]
     assert not Policy.active(acme).filter(kind="guardrail").exists()
+    Session.of(acme).update(state=Session.State.QUARANTINED)
+    assert "among those that a trial could read" in admin.post(path, typed).text
 
     Member.of(acme).filter(role="admin").update(read_content=False)
     page = admin.post(path, typed, headers={"HX-Request": "true"}).text

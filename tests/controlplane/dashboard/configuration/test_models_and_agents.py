@@ -48,6 +48,7 @@ def test_an_agents_page_has_its_settings_keys_and_policies(owner, acme, rest):
     hint = rest.post("agent-keys/", {"agent": "bot"}).json()["hint"]
     submit(owner, "agents/edit/bot/", name="renamed", team="red", backends="tools", allow_personal_keys="on")
 
+    assert submit(owner, "agents/edit/bot/", backends=["tools"] * 300).status_code == 302
     agent = rest.get("agents/bot/").json()
     assert (agent["team"], agent["backends"], agent["allow_personal_keys"]) == ("red", ["tools"], True)
     assert "allow_personal_keys: true" in export_config(acme)
