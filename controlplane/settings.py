@@ -159,6 +159,7 @@ TEMPLATES = [
             ],
             "libraries": {
                 "suspensions": "controlplane.dashboard.suspension_tags",
+                "snippets": "controlplane.dashboard.snippet_tags",
                 "formats": "controlplane.dashboard.formats",
                 "reference": "controlplane.api.reference.markup",
                 "changed_fields": "controlplane.dashboard.changed_fields",

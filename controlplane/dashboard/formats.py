@@ -51,8 +51,7 @@ def duration(milliseconds: int) -> str:
     return f"{milliseconds} ms" if milliseconds < 1000 else f"{milliseconds / 1000:,.1f} s"
 
 
-@register.filter
-def moment(value: datetime | str, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+def _time(value: datetime | str, pattern: str) -> str:
     """A <time> in UTC, from a column or from an event's text."""
     try:
         time = (datetime.fromisoformat(value) if isinstance(value, str) else value).astimezone(UTC)
@@ -62,6 +61,26 @@ def moment(value: datetime | str, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
     return format_html(
         '<time datetime="{0}" title="{0}">{1}</time>', time.isoformat(), time.strftime(pattern)
     )
+
+
+@register.filter
+def moment(value: datetime | str) -> str:
+    return _time(value, "%Y-%m-%d %H:%M:%S")
+
+
+@register.filter
+def minute(value: datetime | str) -> str:
+    return _time(value, "%Y-%m-%d %H:%M")
+
+
+@register.filter
+def day(value: datetime | str) -> str:
+    return _time(value, "%Y-%m-%d")
+
+
+@register.filter
+def clock(value: datetime | str) -> str:
+    return _time(value, "%H:%M:%S")
 
 
 @register.filter

@@ -7,11 +7,10 @@ from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 
-from controlplane.dashboard.addresses import public_url
 from controlplane.dashboard.base import TenantView
 from controlplane.dashboard.start_forms import AgentForm, ProviderForm
 from controlplane.setup.first_tenant import add_provider
-from controlplane.snippets import CLIENTS, KEY_VARIABLE, Target
+from controlplane.snippets import KEY_VARIABLE
 from gateway.models import Session
 from tenants.actions.agents import save_agent
 from tenants.actions.editing import editing, refuse_if_taken
@@ -56,20 +55,15 @@ class StartPage(TenantView):
         return self.show(export=f"export {KEY_VARIABLE}={key}")
 
     def show(self, **context: Any) -> HttpResponse:
-        agents, routes = Agent.active(self.tenant), ModelRoute.active(self.tenant).order_by("id")
+        agents = Agent.active(self.tenant)
         named = self.request.GET.get("agent")
         agent = get_object_or_404(agents, name=named) if named else agents.order_by("id").last()
-        model = routes.exclude(name__contains="*").first()
-        target = Target(public_url(self.request, f"/t/{self.tenant.slug}"), model.name if model else "MODEL")
         sessions = Session.of(self.tenant).filter(agent=agent).defer("histories").order_by("-id")
         shared: dict[str, Any] = {
             "provider_form": ProviderForm(),
             "agent_form": AgentForm(),
-            "has_models": routes.exists(),
-            "target": target,
+            "has_models": ModelRoute.active(self.tenant).exists(),
             "agent": agent,
-            "key_variable": KEY_VARIABLE,
-            "snippets": [(name, client, client.write(target)) for name, client in CLIENTS.items()],
             "session": agent and sessions.first(),
         }
         return self.page("dashboard/start/page.html", **shared | context)

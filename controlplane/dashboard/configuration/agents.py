@@ -32,11 +32,8 @@ class AgentForm(NamedForm):
         help_text="For a tool that each person runs, such as a coding agent. "
         "Turning this off revokes no key: those that members have go on working.",
     )
-    allow_unsigned = forms.BooleanField(
-        label="It may ask for unsigned sessions",
-        required=False,
-        help_text="Such a session is recorded, but gets a receipt only if it is promoted.",
-    )
+    # Every session is signed, so this is not offered. What a config file said is kept.
+    allow_unsigned = forms.BooleanField(required=False, widget=forms.HiddenInput)
 
 
 class _Agents(ConfigView[Agent]):

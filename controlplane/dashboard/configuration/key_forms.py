@@ -17,7 +17,7 @@ _SCOPES = {
     Scope.CHAT: "Call models",
     Scope.TOOLS: "Call every tool granted to the agent",
     Scope.CLOSE: "Close its sessions",
-    Scope.PROMOTE: "Promote its unsigned sessions",
+    Scope.PROMOTE: "Reserved, with no effect",
     Scope.CONTENT: "Read prompts and replies in its bundles",
 }
 

@@ -75,7 +75,6 @@ class PolicyList(PolicyPage):
             page=page,
             rows=list(map(self._listed, page.rows)),
             kinds={each: title_of(each) for each in KINDS},
-            is_filtered=bool(request.GET.get("q") or kind in KINDS),
         )
 
     def _listed(self, policy: Any) -> Listed:

@@ -1,33 +1,43 @@
 // Conveniences of the editors. Without them every field shows, and rows are added one save at a time.
 
-function showRelevant() {
-  for (const element of document.querySelectorAll("[data-shown-when]")) {
-    const part = element.closest(".field") ?? element;
+const CONTROLS = "input:not([type=hidden]), select, textarea";
+
+// A field with a mistake shows whether it applies or not, until the choice that it depends on changes.
+function showRelevant({ type, target }) {
+  for (const element of (type === "change" ? document : target).querySelectorAll("[data-shown-when]")) {
+    const conditions = JSON.parse(element.dataset.shownWhen);
+    if (type === "change" && !(target.name in conditions)) continue;
+    const part = element.matches(CONTROLS) ? element.closest(".field") : element;
     const { elements } = element.closest("form");
-    const conditions = Object.entries(JSON.parse(element.dataset.shownWhen));
-    const applies = conditions.every(([name, values]) => values.includes(elements[name].value));
-    part.hidden = !applies && !part.querySelector(".errorlist");
+    const applies = Object.entries(conditions).every(([name, values]) => values.includes(elements[name].value));
+    part.hidden = !applies && (type === "change" || !part.querySelector(".errorlist"));
   }
 }
-showRelevant();
+showRelevant({ target: document });
 document.addEventListener("change", showRelevant);
-document.querySelector("#editor .errorlist")?.closest(".field")?.querySelector("input, select, textarea")?.focus();
+document.addEventListener("htmx:load", showRelevant);
 
 // Rows
 
+let lastRowMark = Date.now();
+
 document.addEventListener("click", ({ target }) => {
-  const rows = target.dataset?.row && target.closest(".rows");
+  const rows = target.dataset?.row && target.closest(".rows, .nested");
   if (!rows) return;
-  const row = target.closest("li");
-  const list = rows.querySelector("ol");
+  const row = target.closest("li, .item");
   switch (target.dataset.row) {
-    case "add":
-      list.append(rows.querySelector("template").content.cloneNode(true));
-      list.lastElementChild.firstElementChild.focus();
+    case "add": {
+      const list = rows.querySelector("ol, .items");
+      // The names of a spec's fields hold their row's mark.
+      const { innerHTML, dataset: { mark } } = target.previousElementSibling;
+      list.insertAdjacentHTML("beforeend", mark ? innerHTML.replaceAll(mark, (++lastRowMark).toString(36)) : innerHTML);
+      showRelevant({ target: list.lastElementChild });
+      list.lastElementChild.querySelector(CONTROLS).focus();
       break;
+    }
     case "remove":
       row.remove();
-      rows.querySelector("[data-row=add]").focus();
+      rows.querySelector(":scope > [data-row=add]").focus();
       break;
     // The neighbour moves, so that this button keeps the focus.
     case "up":

@@ -7,6 +7,9 @@ function offerCopying() {
 offerCopying();
 document.addEventListener("htmx:load", offerCopying);
 
+// A refused form comes back at its first mistake.
+document.querySelector("form .errorlist")?.closest(".field")?.querySelector("input:not([type=hidden]), select, textarea")?.focus();
+
 document.addEventListener("click", async ({ target }) => {
   if (!target.matches("[data-copy]")) return;
   await navigator.clipboard.writeText(target.previousElementSibling.textContent);

@@ -27,7 +27,7 @@ def test_an_admin_tests_backends_orders_targets_and_picks_among_many_agents(
     page.locator("#trial").get_by_role("link", name=provider.models[0], exact=True).click()
 
     for model in ("dropped", "gpt-4o-mini"):
-        page.get_by_role("button", name="Add a target").click()
+        page.get_by_role("button", name="Add target").click()
         page.get_by_label("Backend", exact=True).last.select_option("openai")
         page.get_by_label("Model", exact=True).last.fill(model)
     page.get_by_label("Remove this target").nth(1).click()

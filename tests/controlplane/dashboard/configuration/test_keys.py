@@ -24,6 +24,7 @@ def test_a_secret_is_shown_once_and_a_reload_makes_no_second_key(owner, acme):
     assert (key.subject, key.team, key.scopes) == ("c7", "red", ["chat:write", "tool:a_*"])
     assert key.expires_at == datetime(2999, 1, 1, 23, 59, 59, tzinfo=UTC)
     assert secret in shown.text
+    assert "/t/acme/mcp" in words(shown)
     assert shown["Cache-Control"] == "no-store"
     assert secret not in f"{[each.get_decoded() for each in Session.objects.all()]} {owner.cookies}"
 
@@ -58,7 +59,9 @@ def test_a_rest_key_reads_content_only_if_asked_and_never_outranks_its_maker(own
 def test_a_member_makes_and_sees_only_their_own_keys(owner, signed_in, acme):
     member = signed_in("member")
     others = key_of(submit(owner, "keys/new/?agent=bot", member="admin@example.com"))
-    assert "No agent allows them yet" in words(member.get(ACME + "keys/", follow=True))
+    keyless = words(member.get(ACME + "keys/", follow=True))
+    assert "No agent allows them yet" in keyless
+    assert "Make a call" not in keyless
     assert errors(submit(member, "keys/mine/new/", agent="bot")).keys() == {"agent"}
 
     submit(owner, "agents/edit/bot/", allow_personal_keys="on")
@@ -67,6 +70,7 @@ def test_a_member_makes_and_sees_only_their_own_keys(owner, signed_in, acme):
     assert send(member, form).status_code == 409
     assert own.subject == "member@example.com"
     assert member.get(ACME + "keys/mine/").context["page"].rows == [own]
+    assert "/t/acme/v1/chat/completions" in words(member.get(ACME + "keys/mine/"))
 
     submit(owner, "agents/edit/bot/", allow_personal_keys=[])
     assert AgentKey.in_force(acme).count() == 2
