@@ -42,7 +42,7 @@ class StartPage(TenantView):
             refuse_if_taken(Backend.active(self.tenant).filter(name=provider.preset.name), "provider")
             refuse_if_taken(ModelRoute.active(self.tenant).filter(name__in=[*provider.models, "*"]), "model")
             add_provider(edit, provider)
-        messages.success(self.request, "The provider passed its test, and was added.")
+        messages.success(self.request, "The provider passed its test by listing its models, and was added.")
         return redirect("start", self.tenant.slug)
 
     def add_agent(self, form: AgentForm) -> HttpResponse:

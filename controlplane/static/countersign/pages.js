@@ -8,7 +8,8 @@ offerCopying();
 document.addEventListener("htmx:load", offerCopying);
 
 // A refused form comes back at its first mistake.
-document.querySelector("form .errorlist")?.closest(".field")?.querySelector("input:not([type=hidden]), select, textarea")?.focus();
+const mistaken = document.querySelector("form .errorlist")?.closest(".field") ?? document.querySelector("form:has(> .notice.error)");
+mistaken?.querySelector("input:not([type=hidden]), select, textarea")?.focus();
 
 document.addEventListener("click", async ({ target }) => {
   if (!target.matches("[data-copy]")) return;
