@@ -54,6 +54,7 @@ def test_the_overview_charts_the_top_few_and_the_rest(acme, owner):
     by_model = owner.get(OVERVIEW + "?by=model&period=24h")
     assert "&lt;i&gt;nope" in by_model.text
     assert "<i>nope" not in by_model.text
+    assert "ToolCalls RefusalsErrors p50p95 pay 1 0 1 2 ms" in words(owner.get(USAGE + "?by=tool"))
     by_tool = owner.get(OVERVIEW + "?by=tool&period=30d&latency=p95").context["charts"]
     assert [(chart.title, [layer.overall for layer in chart.layers]) for chart in by_tool] == [
         ("Calls", ["1"]),

@@ -46,6 +46,7 @@ def test_an_agents_page_has_its_settings_keys_and_policies(owner, acme, rest):
     for name, agents in (("for-all", []), ("for-bots", ["b*"]), ("for-others", ["other"])):
         rest.post("policies/", {"name": name, "kind": "tools", "agents": agents, "deny": ["x"]})
     hint = rest.post("agent-keys/", {"agent": "bot"}).json()["hint"]
+    rest.patch("agents/bot/", {"allow_unsigned": True})
     submit(owner, "agents/edit/bot/", name="renamed", team="red", backends="tools", allow_personal_keys="on")
 
     assert submit(owner, "agents/edit/bot/", backends=["tools"] * 300).status_code == 302
@@ -55,6 +56,8 @@ def test_an_agents_page_has_its_settings_keys_and_policies(owner, acme, rest):
     page = words(owner.get(ACME + "agents/edit/bot/"))
     assert all(each in page for each in (hint, "for-all", "for-bots", "Suspend agent"))
     assert "for-others" not in page
+    assert agent["allow_unsigned"]
+    assert "unsigned sessions" not in page
 
     submit(owner, "agents/remove/bot/")
     assert rest.get("agent-keys/").json()["results"] == []
