@@ -75,7 +75,6 @@ class MemberList(ConfigView[Member]):
         return self.page(
             "members/list.html",
             page=read_by_name(request, found, "user__email"),
-            search=search,
             content_roles=[role for role in Role if Permission.READ_CONTENT in grants(role)],
             # Not paged, because a tenant's invitations are capped.
             invitations=Invitation.of(self.tenant).filter(email__contains=search).order_by("-id"),
