@@ -144,7 +144,7 @@ def test_a_busy_database_is_told_from_a_fault(owner, monkeypatch, fault, status)
     def fail(tenant):
         raise fault("internal detail")
 
-    monkeypatch.setattr(Session, "of", fail)
+    monkeypatch.setattr("controlplane.dashboard.base.memberships_of", fail)
     owner.raise_request_exception = False
     page = owner.get("/tenants/acme/sessions/")
     assert page.status_code == status
