@@ -4,14 +4,18 @@ BIN := .venv/bin
 # The checkout keeps its own data, apart from an installed Countersign's.
 export COUNTERSIGN_DATA_DIR ?= $(CURDIR)/.data
 
-.PHONY: run test test-slow test-conformance test-clients test-packaging lint bench bench-pages requirements
+.PHONY: run test test-postgres test-slow test-conformance test-clients test-packaging lint bench bench-pages requirements
 
 run: .venv/base.installed
 	$(BIN)/countersign serve --demo
 
-# Each file stays in one process, with its fixtures, and files start in the order that conftest.py gives.
+# Each file stays in one process, with its fixtures.
 test: .venv/dev.installed
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not packaging and not slow and not conformance and not clients"
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not packaging and not slow and not conformance and not clients" \
+		--ignore tests/test_on_postgres.py
+
+test-postgres: .venv/dev.installed
+	$(BIN)/pytest tests/test_on_postgres.py
 
 test-slow: .venv/dev.installed
 	$(BIN)/pytest -m slow

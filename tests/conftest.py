@@ -10,14 +10,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.hookimpl(wrapper=True)
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("django_db") or {"db", "transactional_db"} & set(item.fixturenames):
             item.add_marker("database")
-    yield
-    # It is by far the longest test, so the other process does the rest meanwhile.
-    items.sort(key=lambda item: item.path.name != "test_on_postgres.py")
 
 
 def _running(service):

@@ -35,7 +35,7 @@ def take_the_demo(install):
     assert "stand-in, not a real model. You said: Say hello." in answer.stdout
 
     page = sign_in(server.http, re.search(r"Sign in: +(\S+)", printed)[1])
-    assert "demo-tour" in page.text
+    assert "demo-tour" in server.http.get("/tenants/demo/sessions/").text
     assets = re.findall(r'"(/static/[^"]+)"', page.text)
     assert any(".css" in asset for asset in assets)
     assert {server.http.get(asset).status_code for asset in assets} == {200}

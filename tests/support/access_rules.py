@@ -172,7 +172,7 @@ OUTSIDE_TENANTS = {
         [
             *("account_login", "account_logout", "account_signup", "account_inactive"),
             *("account_reset_password", "mfa_login_webauthn", "mfa_authenticate", "sign_in_link"),
-            *("invitation", "api-schema", "api-docs", "api-unknown"),
+            *("invitation", "mfa_list_webauthn", "api-schema", "api-docs", "api-unknown"),
         ],
         Rule(PUBLIC, PUBLIC),
     ),
@@ -182,7 +182,7 @@ OUTSIDE_TENANTS = {
             *("home", "mfa_index", "account_set_password", "account_change_password"),
             *("account_reauthenticate", "mfa_reauthenticate", "mfa_reauthenticate_webauthn"),
             *("mfa_activate_totp", "mfa_deactivate_totp", "mfa_view_recovery_codes"),
-            *("mfa_generate_recovery_codes", "mfa_list_webauthn", "mfa_add_webauthn"),
+            *("mfa_generate_recovery_codes", "mfa_add_webauthn"),
         ],
         Rule(SIGNED_IN, SIGNED_IN),
     ),

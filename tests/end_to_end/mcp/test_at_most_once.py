@@ -9,7 +9,7 @@ import httpx
 import pytest
 from aiohttp import web
 
-from tests.end_to_end.mcp.conftest import Cluster
+from tests.end_to_end.conftest import Cluster
 from tests.support.mcp_client import McpClient, text_of
 from tests.support.mcp_scripted import Scripted, says
 from tests.support.processes import eventually

@@ -128,6 +128,7 @@ def test_an_admin_consents_in_a_browser(new_tenant, shop, authority, server, pag
     page.goto(sign_in_link(tenant))
     page.get_by_role("button", name="Sign in").click()
     page.get_by_role("link", name="Tools").click()
+    page.get_by_role("link", name="shop").click()
     page.get_by_role("link", name="Connect").click()
     page.get_by_role("button", name="Connect").click()
     page.get_by_role("link", name="Continue to 127.0.0.1").click()
