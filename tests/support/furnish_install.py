@@ -14,7 +14,7 @@ VARIANTS = {
     "usage": ["by=agent", "by=tool"],
     "sessions": [
         *("agent=on-call", "state=open", "refused=true", "subject=member@example.com"),
-        *("name=ticket-1", "name=nowhere", "agent=on-call&refused=true&name=7"),
+        *("name=ticket-1", "name=nowhere", "agent=support-bot&refused=true&name=7"),
     ],
     "receipts": ["agent=on-call", "complete=false"],
     "new_policy": ["kind=budget", "kind=approval", "kind=guardrail"],
