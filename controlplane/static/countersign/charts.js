@@ -30,6 +30,7 @@
       const className = dataset.colour ? `key colour-${dataset.colour}` : "key sum";
       tip.append(element("p", className, element("span", "", name), element("b", "", cell.textContent)));
     }
+    tip.dataset.inUse = "";
     chart.append(tip);
 
     const band = plot.querySelector(".pointed");
@@ -57,15 +58,5 @@
     if (!step || !event.target.matches(".plot")) return;
     event.preventDefault();
     show(event.target, (columns) => (shown?.plot === event.target ? shown.place : columns) + step);
-  });
-
-  // The overview refreshes itself, but not under someone who is reading it, nor into the sign-in page.
-  const isInUse = () => shown || document.querySelector("#overview :is(details[open], :focus-visible)");
-  document.addEventListener("htmx:beforeRequest", (event) => {
-    if (event.target.matches("#overview[hx-get]") && (document.hidden || isInUse())) event.preventDefault();
-  });
-  document.addEventListener("htmx:beforeSwap", ({ target, detail }) => {
-    if (!target.matches("#overview[hx-get]")) return;
-    if (isInUse() || new URL(detail.xhr.responseURL).pathname !== location.pathname) detail.shouldSwap = false;
   });
 })();

@@ -40,7 +40,7 @@
       failures = 0;
       show("Live");
       // For whatever happened since the page was drawn.
-      refreshSoon();
+      socket.onmessage();
     };
     socket.onclose = ({ code }) => {
       socket = null;
@@ -106,8 +106,9 @@
     return [element.closest("[id]")?.id, target, element.name, element.getAttribute("value")].join(" ");
   }
 
-  // Text that is selected, or a form that someone has begun to fill, holds the page still.
+  // A tooltip, text that is selected, or a form that someone has begun to fill holds the page still.
   function isInUse(region) {
+    if (region.querySelector("[data-in-use]")) return true;
     const selection = getSelection();
     if (!selection.isCollapsed && selection.getRangeAt(0).intersectsNode(region)) return true;
     return [...region.querySelectorAll("input, textarea")].some(

@@ -3,7 +3,6 @@ import re
 from playwright.sync_api import expect
 
 from tests.support.browser import check_page
-from tests.support.processes import eventually
 
 
 def test_a_relayed_call_reaches_the_charts_and_their_tooltips(new_tenant, provider, visit_as):
@@ -11,10 +10,8 @@ def test_a_relayed_call_reaches_the_charts_and_their_tooltips(new_tenant, provid
         [{"name": "provider", "kind": "openai", "url": provider.url}],
         models=[{"name": "m", "targets": [{"backend": "provider", "model": "gpt-4o-mini"}]}],
     )
-    assert tenant.agent().chat().status_code == 200
-    eventually(lambda: tenant.rest.get("usage/").json()["results"])
     page = visit_as(tenant, "auditor")
-    page.goto("overview/")
+    assert tenant.agent().chat().status_code == 200
     expect(page.get_by_role("region", name="Backends")).to_contain_text("Up")
 
     calls = page.get_by_role("region", name="Calls by agent")
@@ -28,3 +25,6 @@ def test_a_relayed_call_reaches_the_charts_and_their_tooltips(new_tenant, provid
     calls.get_by_text("Table").click()
     expect(calls.get_by_role("row")).to_have_count(29)
     check_page(page, "overview-first-call")
+
+    assert tenant.agent("other-bot").chat().status_code == 200
+    expect(calls.get_by_role("columnheader", name="other-bot")).to_be_visible()
