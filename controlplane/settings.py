@@ -232,6 +232,7 @@ UNFOLD = {
     "SITE_HEADER": "Countersign admin",
     "SITE_SYMBOL": "verified",
     "SITE_FAVICONS": [{"rel": "icon", "href": f"{STATIC_URL}countersign/icon.svg"}],
+    "STYLES": [f"{STATIC_URL}countersign/admin.css"],
     "SHOW_HISTORY": False,
     "SIDEBAR": {"navigation": "controlplane.admin.sidebar.navigation"},
     "COLORS": {
