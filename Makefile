@@ -43,8 +43,8 @@ bench-pages: .venv/dev.installed
 
 # Needs uv.
 requirements:
-	uv pip compile -q --universal --python-version 3.11 --no-header pyproject.toml -o requirements/base.txt
-	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml \
+	uv pip compile -q --universal --upgrade --python-version 3.15 --no-header pyproject.toml -o requirements/base.txt
+	uv pip compile -q --universal --upgrade --python-version 3.15 --no-header --no-annotate pyproject.toml \
 		--extra dev -c requirements/base.txt -o requirements/dev.txt
 
 $(BIN)/python:

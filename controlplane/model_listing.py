@@ -39,7 +39,7 @@ def list_models(url: str, api_key: str, *, address_allowed: bool) -> list[str]:
     try:
         # Together sends the bare list.
         listing: _Listing | list[_Model] = msgspec.json.decode(reply.content, type=_Listing | list[_Model])
-    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+    except msgspec.DecodeError, RecursionError, UnicodeDecodeError:
         raise ListingFailed(f"GET /models answered with no list of models. {_CHECK_URL}") from None
     return [model.id for model in (listing if isinstance(listing, list) else listing.data or [])]
 

@@ -18,7 +18,7 @@ class SignInLink(models.Model):
     user = models.ForeignKey(User, on_delete=models.CASCADE, related_name="+")
     expires_at = models.DateTimeField()
 
-    objects: ClassVar[models.Manager["SignInLink"]] = models.Manager()
+    objects: ClassVar[models.Manager[SignInLink]] = models.Manager()
 
     def __str__(self) -> str:
         return f"Sign-in link of {self.user}"

@@ -124,7 +124,7 @@ class Event(models.Model):
     seq = models.IntegerField()
     text = models.TextField(help_text="The exact JSON that was hashed.")
 
-    unscoped: ClassVar[models.Manager["Event"]] = models.Manager()
+    unscoped: ClassVar[models.Manager[Event]] = models.Manager()
 
     def __str__(self) -> str:
         return f"{self.session_id} #{self.seq}"
@@ -144,7 +144,7 @@ class Piece(models.Model):
     digest = models.TextField()
     data = models.BinaryField(help_text="JSON, with credentials redacted.")
 
-    unscoped: ClassVar[models.Manager["Piece"]] = models.Manager()
+    unscoped: ClassVar[models.Manager[Piece]] = models.Manager()
 
     def __str__(self) -> str:
         return self.digest
@@ -186,7 +186,7 @@ class Lease(models.Model):
     expires_at = models.DateTimeField()
     lapse_seen_at = models.DateTimeField(null=True, help_text="When the reconciler first found it expired.")
 
-    objects: ClassVar[models.Manager["Lease"]] = models.Manager()
+    objects: ClassVar[models.Manager[Lease]] = models.Manager()
 
     def __str__(self) -> str:
         return str(self.id)
@@ -207,7 +207,7 @@ class OpenCall(models.Model):
     holds = models.BinaryField(null=True, help_text="What the attempt holds on each ledger.")
     target = models.BinaryField(null=True, help_text="What was called, for the feed.")
 
-    unscoped: ClassVar[models.Manager["OpenCall"]] = models.Manager()
+    unscoped: ClassVar[models.Manager[OpenCall]] = models.Manager()
 
     def __str__(self) -> str:
         return str(self.id)
@@ -221,7 +221,7 @@ class KeyUse(models.Model):
     )
     at = models.DateTimeField()
 
-    unscoped: ClassVar[models.Manager["KeyUse"]] = models.Manager()
+    unscoped: ClassVar[models.Manager[KeyUse]] = models.Manager()
 
     def __str__(self) -> str:
         return str(self.key_id)
@@ -233,7 +233,7 @@ class SpentAssertion(models.Model):
     mark = models.TextField(primary_key=True)
     expires_at = models.DateTimeField(db_index=True)
 
-    unscoped: ClassVar[models.Manager["SpentAssertion"]] = models.Manager()
+    unscoped: ClassVar[models.Manager[SpentAssertion]] = models.Manager()
 
     def __str__(self) -> str:
         return self.mark

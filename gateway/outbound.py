@@ -97,7 +97,7 @@ async def ask(
         async with asyncio.timeout(timeout):
             try:
                 return await post()
-            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+            except aiohttp.ServerDisconnectedError, aiohttp.ClientOSError:
                 # The server may have closed a pooled connection just as it was taken.
                 return await post()
     except TimeoutError:

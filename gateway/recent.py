@@ -1,14 +1,9 @@
 """A memory of recent results, bounded in bytes."""
 
-from typing import Generic, TypeVar
-
-K = TypeVar("K")
-V = TypeVar("V")
-
 _ENTRY_BYTES = 160
 
 
-class Recent(Generic[K, V]):
+class Recent[K, V]:
     """Forgets a generation at a time. Threads may share it: a race only loses an entry."""
 
     def __init__(self, generation_bytes: int = 16 * 1024**2) -> None:

@@ -6,7 +6,7 @@ from enum import StrEnum
 class Code(StrEnum):
     status: int
 
-    def __new__(cls, code: str, status: int) -> "Code":
+    def __new__(cls, code: str, status: int) -> Code:
         member = str.__new__(cls, code)
         member._value_, member.status = code, status
         return member

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Generic, TypeVar, TypeVarTuple
 
 from django.db import InterfaceError, OperationalError, connections
 
@@ -13,9 +12,6 @@ from gateway.journal.errors import Unavailable
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
-K = TypeVar("K")
-Arguments = TypeVarTuple("Arguments")
 
 PATIENCE_SECONDS = 8
 
@@ -26,12 +22,12 @@ _slow = ThreadPoolExecutor(4, "database-slow")
 _polling = ThreadPoolExecutor(1, "database-poll")
 
 
-async def read(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+async def read[*Arguments, T](work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Run a quick query. Raises Unavailable if the database does not answer soon."""
     return await _soon(asyncio.wrap_future(_quick.submit(_run, lambda: work(*arguments), 2)))
 
 
-class SharedRead(Generic[K, T]):
+class SharedRead[K, T]:
     """A quick query that runs once for all who are waiting, so that a flood of requests queues no work.
 
     Nobody joins a query that has begun, so each sees all that was saved before they asked.
@@ -58,12 +54,14 @@ class SharedRead(Generic[K, T]):
             return await read(self._query, keys)
 
 
-async def run(work: Callable[[*Arguments], T], *arguments: *Arguments, repeatable: bool = True) -> T:
+async def run[*Arguments, T](
+    work: Callable[[*Arguments], T], *arguments: *Arguments, repeatable: bool = True
+) -> T:
     """Run work that may take long."""
     return await asyncio.wrap_future(_slow.submit(_run, lambda: work(*arguments), 2 if repeatable else 1))
 
 
-async def poll(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+async def poll[*Arguments, T](work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Run the worker's own look for changes."""
     return await asyncio.wrap_future(_polling.submit(_run, lambda: work(*arguments), 2))
 
@@ -79,7 +77,7 @@ def surviving(what: str) -> Iterator[None]:
         logger.exception("%s failed.", what)
 
 
-async def _soon(answer: asyncio.Future[T]) -> T:
+async def _soon[T](answer: asyncio.Future[T]) -> T:
     try:
         async with asyncio.timeout(PATIENCE_SECONDS):
             return await answer
@@ -87,11 +85,11 @@ async def _soon(answer: asyncio.Future[T]) -> T:
         raise Unavailable("The database did not answer in time.") from None
 
 
-def _run(work: Callable[[], T], tries: int) -> T:
+def _run[T](work: Callable[[], T], tries: int) -> T:
     # A first try may only discover that the database has restarted.
     for _ in range(tries):
         try:
             return work()
-        except (OperationalError, InterfaceError):
+        except OperationalError, InterfaceError:
             connections.close_all()
     raise Unavailable("The database cannot be reached.")

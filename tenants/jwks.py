@@ -47,7 +47,7 @@ class PublicKey:
             return False
         try:
             return JWSRegistry.algorithms[self.algorithm_names[0]].verify(message, signature, self.key)
-        except (JoseError, ValueError):
+        except JoseError, ValueError:
             return False
 
 
@@ -58,7 +58,7 @@ def read_jwks(text: bytes) -> tuple[PublicKey, ...]:
         raise UnusableJwks(f"The JWKS is over {MAX_JWKS_BYTES // 1024} KiB.")
     try:
         members = jiter.from_json(text)["keys"]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         members = None
     if not isinstance(members, list) or len(members) > MAX_KEYS:
         raise UnusableJwks(f'A JWKS is a JSON object whose "keys" lists at most {MAX_KEYS} keys.')
@@ -85,7 +85,7 @@ def _public_key(member: dict[str, Any]) -> PublicKey | None:
         return None
     try:
         key = jwk.import_key(member)
-    except (JoseError, ValueError, TypeError, KeyError):
+    except JoseError, ValueError, TypeError, KeyError:
         return None
     if isinstance(key, jwk.RSAKey) and key.public_key.key_size not in _RSA_BITS:
         return None

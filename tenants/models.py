@@ -22,10 +22,10 @@ from tenants.tool_settings import ToolSettings
 
 
 class UserManager(BaseUserManager["User"]):
-    def get_by_natural_key(self, username: str | None) -> "User":
+    def get_by_natural_key(self, username: str | None) -> User:
         return self.get(email=(username or "").lower())
 
-    def create_user(self, email: str, password: str | None = None, *, is_operator: bool = False) -> "User":
+    def create_user(self, email: str, password: str | None = None, *, is_operator: bool = False) -> User:
         """Create a user. With no password, they sign in by a one-time link until they set one."""
         user = self.model(email=email.strip().lower(), is_operator=is_operator)
         user.set_password(password)
@@ -33,7 +33,7 @@ class UserManager(BaseUserManager["User"]):
         user.save()
         return user
 
-    def create_superuser(self, email: str, password: str | None = None) -> "User":
+    def create_superuser(self, email: str, password: str | None = None) -> User:
         return self.create_user(email, password, is_operator=True)
 
 
@@ -68,7 +68,7 @@ class User(AbstractBaseUser):
 class TenantManager(models.Manager["Tenant"]):
     """A deleted tenant is missing at once, though its rows take a while to go."""
 
-    def get_queryset(self) -> models.QuerySet["Tenant"]:
+    def get_queryset(self) -> models.QuerySet[Tenant]:
         return super().get_queryset().filter(is_deleted=False)
 
 
@@ -144,7 +144,7 @@ def _unique_active_name(model: str) -> models.UniqueConstraint:
     )
 
 
-def _read_content_field() -> "models.BooleanField[bool | None, bool | None]":
+def _read_content_field() -> models.BooleanField[bool | None, bool | None]:
     return models.BooleanField(
         null=True, blank=True, help_text="May read prompts and replies. Empty leaves that to the role."
     )
@@ -256,7 +256,7 @@ PRICE_PARTS = ("input", "cached_input", "cache_write", "output")
 MAX_PRICE = 10_000
 
 
-def _price_field(label: str) -> "models.DecimalField[Decimal | None, Decimal | None]":
+def _price_field(label: str) -> models.DecimalField[Decimal | None, Decimal | None]:
     return models.DecimalField(
         label,
         max_digits=14,
@@ -314,7 +314,7 @@ class RouteTarget(models.Model):
         help_text="The backend's name for the model. Empty keeps the caller's.",
     )
 
-    objects: ClassVar[models.Manager["RouteTarget"]] = models.Manager()
+    objects: ClassVar[models.Manager[RouteTarget]] = models.Manager()
 
     class Meta:
         # Targets are always rewritten together, so their ids are the fallback order.
@@ -504,7 +504,7 @@ class RestKey(Key):
         return usable.exclude(created_by__is_active=False).select_related("tenant").first()
 
 
-def _claim_field(default: str, help_text: str) -> "models.CharField[str, str]":
+def _claim_field(default: str, help_text: str) -> models.CharField[str, str]:
     return models.CharField(
         max_length=256,
         blank=True,

@@ -65,7 +65,7 @@ class Actor:
     rest_key_id: int | None = None
 
     @classmethod
-    def operator(cls, name: str, user_id: int | None = None) -> "Actor":
+    def operator(cls, name: str, user_id: int | None = None) -> Actor:
         return cls(name, None, None, is_operator=True, user_id=user_id)
 
     @property

@@ -17,5 +17,5 @@ class TenantScoped(models.Model):
         abstract = True
 
     @classmethod
-    def of(cls, tenant: "Tenant | int") -> models.QuerySet[Self]:
+    def of(cls, tenant: Tenant | int) -> models.QuerySet[Self]:
         return cls.unscoped.filter(**{"tenant": tenant})  # noqa: PIE804 (only subclasses have the field)

@@ -53,7 +53,7 @@ class TenantDeletion(models.Model):
     rows_removed = models.BigIntegerField(default=0)
     receipt_keys = models.JSONField(help_text="Public. Receipts that were handed out verify with them.")
 
-    objects: ClassVar[models.Manager["TenantDeletion"]] = models.Manager()
+    objects: ClassVar[models.Manager[TenantDeletion]] = models.Manager()
 
     def __str__(self) -> str:
         return self.slug

@@ -59,7 +59,7 @@ class BaseAdmin(ModelAdmin):  # type: ignore[misc]
         return (*self.readonly_fields, *(self.identity if obj else ()))
 
     def formfield_for_choice_field(
-        self, db_field: "models.Field[Any, Any]", request: HttpRequest, **kwargs: Any
+        self, db_field: models.Field[Any, Any], request: HttpRequest, **kwargs: Any
     ) -> Any:
         # The theme would preselect the first choice, and the first role is owner.
         return super().formfield_for_choice_field(db_field, request, choices=db_field.get_choices(), **kwargs)

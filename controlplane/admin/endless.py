@@ -51,7 +51,7 @@ class EndlessAdmin(BaseAdmin):
         try:
             if (named := queryset.filter(pk=search_term.strip())).exists():
                 return named, False
-        except (ValueError, ValidationError):
+        except ValueError, ValidationError:
             pass
         first = queryset.order_by(f"-{self.opts.pk.attname}").values("pk")[:SEARCHED_ROWS]
         window = self.get_queryset(request).filter(pk__in=first).order_by(*queryset.query.order_by)

@@ -147,7 +147,7 @@ def _page_of_events(request: Request, session: Session, size: int) -> Page:
 def _parsed(text: str) -> dict[str, Any] | None:
     try:
         return msgspec.json.decode(text, type=dict)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

@@ -60,7 +60,7 @@ class ArchivePart(models.Model):
     number = models.IntegerField()
     data = models.BinaryField()
 
-    unscoped: ClassVar[models.Manager["ArchivePart"]] = models.Manager()
+    unscoped: ClassVar[models.Manager[ArchivePart]] = models.Manager()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["archive", "section", "number"], name="part_in_order")]

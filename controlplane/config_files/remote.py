@@ -4,7 +4,7 @@ import codecs
 import ipaddress
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import httpx
@@ -15,7 +15,6 @@ from controlplane.config_files.report import Applied, Exported, Mistaken, placed
 from tenants.config_file import yaml_tree
 from tenants.config_file.findings import InvalidConfig, printable
 
-Answer = TypeVar("Answer", Applied, Exported)
 _TIMEOUT = httpx.Timeout(600, connect=10)
 
 
@@ -51,7 +50,9 @@ class Remote:
         not_found = f'Either this key is not of the tenant "{tenant}", or this server is too old for it.'
         return self._ask(Exported, f"{quote(tenant, safe='')}/config/", None, not_found=not_found)
 
-    def _ask(self, wanted: type[Answer], path: str, body: Any, *, not_found: str) -> Answer:
+    def _ask[Answer: (Applied, Exported)](
+        self, wanted: type[Answer], path: str, body: Any, *, not_found: str
+    ) -> Answer:
         try:
             response = httpx.request(
                 "POST" if body else "GET",

@@ -42,7 +42,7 @@ class TenantView(View):
             return error_response(request, 409, "quarantined", str(error))
         except NoReceiptYet as error:
             return error_response(request, 409, "session_not_closed", str(error))
-        except (Busy, Unavailable):
+        except Busy, Unavailable:
             return unavailable(request)
 
     def fetch(self) -> None:

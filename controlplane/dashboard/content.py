@@ -50,7 +50,7 @@ class Content:
         try:
             value = msgspec.json.decode(data)
             return value if isinstance(value, str) else msgspec.json.format(data).decode()
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return data.decode(errors="replace")
 
     def read_as_message(self, dialect: str) -> None:
@@ -69,7 +69,7 @@ class Content:
     def _document(self) -> dict[str, Any] | None:
         try:
             return msgspec.json.decode(self.data or b"", type=dict)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
 
 

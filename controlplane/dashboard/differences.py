@@ -77,4 +77,4 @@ def _trimmed(old: list[str], new: list[str]) -> tuple[list[str], list[str], list
 
 
 def _shared(old: Sequence[str], new: Sequence[str]) -> int:
-    return sum(takewhile(bool, map(eq, old, new)))
+    return sum(takewhile(bool, map(eq, old, new, strict=False)))

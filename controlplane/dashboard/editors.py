@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 from django.contrib import messages
 from django.core.exceptions import ValidationError
@@ -19,8 +19,6 @@ from tenants.actions.editing import Edit, editing, refuse_if_taken
 from tenants.models import Configured, Retirable
 from tenants.roles import Permission
 
-T = TypeVar("T", bound=Configured)
-
 RECENT_CHANGES = 5
 
 
@@ -31,7 +29,7 @@ def searched(request: HttpRequest, rows: QuerySet[Any], *columns: str) -> QueryS
     return rows
 
 
-class ConfigView(TenantView, Generic[T]):
+class ConfigView[T: Configured](TenantView):
     """A page about one kind of configuration, and about one object if the URL names it."""
 
     permission = Permission.READ_CONFIG
@@ -65,7 +63,7 @@ class ConfigView(TenantView, Generic[T]):
         return redirect(self.listing, self.tenant.slug)
 
 
-class Listing(ConfigView[T]):
+class Listing[T: Configured](ConfigView[T]):
     """A paged list with a search box. Its template extends dashboard/listing.html."""
 
     template: ClassVar[str]
@@ -99,7 +97,7 @@ class Start:
     examples: dict[str, str] = field(default_factory=dict)
 
 
-class Editor(ConfigView[T]):
+class Editor[T: Configured](ConfigView[T]):
     """Adds an object, or changes the one that the URL names. Readers get the form disabled."""
 
     template: ClassVar[str] = "dashboard/editor.html"
@@ -179,7 +177,7 @@ class Editor(ConfigView[T]):
         return self.show(form, version, status=409, overtaken_by=changes.first(), their_changes=theirs)
 
 
-class Removal(ConfigView[T]):
+class Removal[T: Configured](ConfigView[T]):
     """Asks first, and says what will happen."""
 
     permission = Permission.WRITE_CONFIG

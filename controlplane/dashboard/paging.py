@@ -64,7 +64,7 @@ def read_page(request: HttpRequest, rows: QuerySet[Any], size: int = PAGE_SIZE) 
     if cursor := request.GET.get("cursor"):
         try:
             rows = rows.filter(**{f"{_key(rows)}__lt": cursor})
-        except (ValueError, ValidationError):
+        except ValueError, ValidationError:
             raise BadCursor from None
     found = list(rows.order_by(f"-{_key(rows)}")[: size + 1])
     return Page(found[:size], page_at(request, found[size - 1].pk) if len(found) > size else None)

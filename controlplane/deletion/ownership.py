@@ -22,12 +22,12 @@ def owned_models() -> list[type[Model]]:
 
 
 @cache
-def references_to(model: type[Model]) -> "list[Field[Any, Any]]":
+def references_to(model: type[Model]) -> list[Field[Any, Any]]:
     keys = [key for each in _all_models() for key in each._meta.concrete_fields]
     return [key for key in keys if key.related_model is model]
 
 
-def parts_of(model: type[Model]) -> "list[Field[Any, Any]]":
+def parts_of(model: type[Model]) -> list[Field[Any, Any]]:
     """The keys by which rows belong to a tenant only through one of these, as an event does."""
     return [
         key for key in references_to(model) if key.model is not model and not _names_its_tenant(key.model)

@@ -65,7 +65,7 @@ def _approve_as(owner: User) -> bool:
     try:
         for request in pending(tenant, database_now()).filter(session_name=SESSION):
             decide(owner, tenant, request.id, approve=True, reason=_REASON)
-    except (PermissionDenied, NotPending):
+    except PermissionDenied, NotPending:
         return False
     return True
 

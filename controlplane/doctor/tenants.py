@@ -46,7 +46,7 @@ def _signs(tenant: Tenant, purpose: str) -> bool:
     signed = signing.SigningKey(key.seed()).sign(b"countersign doctor")
     try:
         signing.VerifyKey(urlsafe_b64decode(key.public_key + "=")).verify(signed)
-    except (CryptoError, ValueError):
+    except CryptoError, ValueError:
         return False
     return True
 

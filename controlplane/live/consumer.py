@@ -91,7 +91,7 @@ def _person_and_topic(cookie: str, slug: str, session_id: UUID | None) -> tuple[
     try:
         view.fetch()
         topic = Topic(view.tenant.pk, own_subject(view.actor, view.tenant))
-    except (Http404, PermissionDenied):
+    except Http404, PermissionDenied:
         return None
     if session_id:
         if not visible_sessions(view.actor, view.tenant).filter(id=session_id).exists():

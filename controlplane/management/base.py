@@ -86,7 +86,7 @@ def load_settings() -> None:
         sys.exit(f"error: {error}")
 
 
-def find_tenant(slug: str) -> "Tenant":
+def find_tenant(slug: str) -> Tenant:
     # Models need settings, which a command that calls a server does without.
     from tenants.actions.editing import suggestion
     from tenants.models import Tenant

@@ -98,5 +98,5 @@ def _decode(text: bytes) -> events.Event | None:
     try:
         event = events.decode_event(text)
         return event if datetime.fromisoformat(event.time).tzinfo else None
-    except (msgspec.DecodeError, ValueError):
+    except msgspec.DecodeError, ValueError:
         return None

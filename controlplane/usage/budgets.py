@@ -39,7 +39,7 @@ def holder_in_words(holder: str) -> str:
 
 
 class Balance(NamedTuple):
-    limit: "Limit"
+    limit: Limit
     holder: str
     meter: str
     cap: int

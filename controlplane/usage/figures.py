@@ -34,7 +34,7 @@ class Figures(msgspec.Struct, gc=False):
     latency: int = 0
 
     @classmethod
-    def from_row(cls, row: Sequence[Any]) -> "Figures":
+    def from_row(cls, row: Sequence[Any]) -> Figures:
         figures = cls(*row[:-1])
         figures.latency = histograms.unpack(row[-1])
         return figures
@@ -45,11 +45,11 @@ class Figures(msgspec.Struct, gc=False):
             counts = tuple(min(count, _MAX_STORED) for count in counts)
         return (*counts, histograms.pack(self.latency))
 
-    def __add__(self, other: "Figures") -> "Figures":
-        return Figures(*map(add, astuple(self), astuple(other)))
+    def __add__(self, other: Figures) -> Figures:
+        return Figures(*map(add, astuple(self), astuple(other), strict=True))
 
-    def __sub__(self, other: "Figures") -> "Figures":
-        return Figures(*map(sub, astuple(self), astuple(other)))
+    def __sub__(self, other: Figures) -> Figures:
+        return Figures(*map(sub, astuple(self), astuple(other), strict=True))
 
     def count(self, attempt: AttemptFinished) -> None:
         """Every attempt's usage counts. The last one makes the call, and says how it went."""
@@ -71,7 +71,7 @@ class Figures(msgspec.Struct, gc=False):
         if attempt.is_error or attempt.error_code or attempt.outcome in _ERRORS:
             self.errors += attempt.outcome is not Outcome.CANCELLED
 
-    def without_latency(self) -> "Figures":
+    def without_latency(self) -> Figures:
         return msgspec.structs.replace(self, latency=0)
 
     @property

@@ -81,7 +81,7 @@ class RollupProgress(models.Model):
     backfill_session = models.TextField(default="00000000-0000-0000-0000-000000000000")
     backfill_seq = models.IntegerField(default=-1)
 
-    objects: ClassVar[models.Manager["RollupProgress"]] = models.Manager()
+    objects: ClassVar[models.Manager[RollupProgress]] = models.Manager()
 
     class Meta:
         verbose_name_plural = "rollup progress"

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from controlplane.dashboard.addresses import public_origin
 from gateway.feed import items as feed
@@ -11,8 +11,6 @@ from gateway.mcp.tables import Approval
 from gateway.models import Ledger
 from tenants.models import Agent, Backend, Tenant
 from tenants.webhooks import Topic
-
-T = TypeVar("T")
 
 # Every webhook gets these two, whatever it has chosen.
 TEST, DROPPED = "webhook.test", "events.dropped"
@@ -148,7 +146,7 @@ def _tools(tenant: Tenant, items: Sequence[feed.Item]) -> Iterator[Notice]:
     yield notice(tenant, Topic.TOOLS_CHANGED, "approvals/", count=len(changes), groups=groups)
 
 
-def _only(kind: type[T], items: Sequence[feed.Item]) -> list[T]:
+def _only[T](kind: type[T], items: Sequence[feed.Item]) -> list[T]:
     return [item for item in items if isinstance(item, kind)]
 
 

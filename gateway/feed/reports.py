@@ -41,7 +41,7 @@ def target_in(text: bytes) -> Target:
     """Of a stored intent, which may have been tampered with."""
     try:
         event = decode_event(text)
-    except (msgspec.DecodeError, UnicodeError):
+    except msgspec.DecodeError, UnicodeError:
         return UNKNOWN_TARGET
     return target_of(event) if isinstance(event, CallStarted | ToolStarted) else UNKNOWN_TARGET
 

@@ -22,7 +22,7 @@ class FeedRow(models.Model):
     numbered_at = models.DateTimeField(null=True)
     items = models.BinaryField()
 
-    objects: ClassVar[models.Manager["FeedRow"]] = models.Manager()
+    objects: ClassVar[models.Manager[FeedRow]] = models.Manager()
 
     class Meta:
         indexes = [models.Index(fields=["id"], condition=Q(number=None), name="feed_unnumbered")]
@@ -40,7 +40,7 @@ class FeedCursor(models.Model):
     follower = models.TextField(primary_key=True)
     number = models.BigIntegerField(default=0, help_text="The last row that the follower has handled.")
 
-    objects: ClassVar[models.Manager["FeedCursor"]] = models.Manager()
+    objects: ClassVar[models.Manager[FeedCursor]] = models.Manager()
 
     def __str__(self) -> str:
         return self.follower

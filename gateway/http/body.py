@@ -3,19 +3,14 @@
 import gzip
 import io
 import re
-import sys
 import zlib
+from compression import zstd
 from typing import Any
 
 from gateway.http.exchange import Exchange
 from gateway.http.json_limits import has_more_values_than, is_nested_deeper_than
 from gateway.policy.json_text import read_strictly
 from gateway.refusals import Code, Refusal
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 MAX_BODY_BYTES = 32 * 1024**2
 MAX_NESTING = 64
@@ -88,7 +83,7 @@ def decode_json(body: bytes, encoding: bytes) -> tuple[bytes, dict[str, Any], li
     if encoding:
         try:
             body = _DECOMPRESSORS[encoding](body, MAX_BODY_BYTES + 1)
-        except (OSError, EOFError, zlib.error, zstd.ZstdError):
+        except OSError, EOFError, zlib.error, zstd.ZstdError:
             raise Refusal(Code.INVALID_REQUEST, f"The body is not valid {encoding.decode()} data.") from None
         if len(body) > MAX_BODY_BYTES:
             raise _too_large(" once decompressed")

@@ -143,7 +143,7 @@ class Exchange:
         self.finished = True
         await self._send({"type": "http.response.body", "body": chunk})
 
-    def until_client_leaves(self) -> "Exchange":
+    def until_client_leaves(self) -> Exchange:
         """A `with` block that is interrupted, with ClientLeft, when the client disconnects or stalls."""
         return self
 

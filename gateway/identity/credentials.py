@@ -22,6 +22,6 @@ class Credential(msgspec.Struct, frozen=True):
     audiences: tuple[str, ...] = ()
 
     @classmethod
-    def of_key(cls, principal: Principal) -> "Credential":
+    def of_key(cls, principal: Principal) -> Credential:
         assert principal.key_id is not None
         return cls(principal, keys=(principal.key_id,))

@@ -86,7 +86,7 @@ async def _discover(snapshot: Snapshot, issuer: str) -> str:
         if document["issuer"] == issuer and isinstance(url := document["jwks_uri"], str):
             validate_keys_url(url)
             return url
-    except (ValueError, KeyError, TypeError, ValidationError):
+    except ValueError, KeyError, TypeError, ValidationError:
         pass
     raise UnusableJwks("Its discovery document does not name this issuer and a safe jwks_uri.")
 

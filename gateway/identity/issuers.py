@@ -35,7 +35,7 @@ class _Unfit(Exception):
 def _needs(otherwise: str) -> Iterator[None]:
     try:
         yield
-    except (BadToken, ValidationError, KeyError):
+    except BadToken, ValidationError, KeyError:
         raise _Unfit(otherwise) from None
 
 
@@ -98,7 +98,7 @@ def _credential(snapshot: Snapshot, issuer: Issuer, jwt: Jwt) -> Credential:
 
     try:
         token_id = for_events(_text(jwt.claims.get("jti")))
-    except (BadToken, ValidationError):
+    except BadToken, ValidationError:
         token_id = jwt.digest()
     with _needs("its instance_claim is not up to 256 visible ASCII characters"):
         stated_instance = _text(jwt.claim(settings.instance_claim))

@@ -80,7 +80,7 @@ def read_jwt(text: bytes) -> Jwt:
     try:
         header, claims, signature = map(urlsafe_b64decode, text.split(b"."))
         jwt = Jwt(_object(header), _object(claims), text.rpartition(b".")[0], signature)
-    except (ValueError, binascii.Error):
+    except ValueError, binascii.Error:
         raise BadToken from None
     # No extension is understood here.
     if "crit" in jwt.header or jwt.header.get("typ") == INTENT_TYPE:

@@ -29,7 +29,7 @@ class _Basis(msgspec.Struct, omit_defaults=True):
 
 class _Actor(msgspec.Struct, omit_defaults=True):
     sub: str
-    act: "_Actor | None" = None
+    act: _Actor | None = None
 
 
 class _Claims(msgspec.Struct, omit_defaults=True):

@@ -56,7 +56,7 @@ class Result(msgspec.Struct):
     answer: bytes | None = None
 
     @classmethod
-    def not_sent(cls, started: CallStarted | ToolStarted, claims: Claims | None = None) -> "Result":
+    def not_sent(cls, started: CallStarted | ToolStarted, claims: Claims | None = None) -> Result:
         event = CallFinished(*UNLINKED, started.call, started.attempt, Outcome.NOT_SENT, None)
         return cls(event, claims=claims)
 

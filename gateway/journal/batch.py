@@ -74,7 +74,7 @@ class Needs:
 class Entry(Protocol):
     def declare(self, needs: Needs) -> None: ...
 
-    def apply(self, batch: "Batch") -> Placed:
+    def apply(self, batch: Batch) -> Placed:
         """Change the batch, or raise a JournalError."""
 
 

@@ -79,7 +79,7 @@ class LockedSession:
         self.failed_mac: Any = None
 
     @classmethod
-    def from_row(cls, keys: EvidenceKeys, row: Row) -> "LockedSession":
+    def from_row(cls, keys: EvidenceKeys, row: Row) -> LockedSession:
         split = len(_HEAD_COLUMNS)
         session = cls(keys, Head(*row[:split]), Totals(*row[split:-1]))
         if not (isinstance(row[-1], bytes) and hmac.compare_digest(row[-1], session._mac())):

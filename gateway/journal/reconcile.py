@@ -67,7 +67,7 @@ def _hold(intent: bytes | None) -> Usage | None:
     """None for an intent that was tampered with. Closing then quarantines its session."""
     try:
         event = decode_event(intent or b"")
-    except (msgspec.DecodeError, UnicodeError):
+    except msgspec.DecodeError, UnicodeError:
         return None
     return event.hold if isinstance(event, CallStarted) else None
 

@@ -98,14 +98,14 @@ class Settle(msgspec.Struct):
         session.head.running_calls -= is_last
         batch.publish_outcome(session.head, call, event, is_last=is_last)
 
-    def retraction(self) -> "Settle | None":
+    def retraction(self) -> Settle | None:
         if not self.then:
             return None
         return Settle(
             self.keys, self.principal, self.placed, Result.not_sent(self.then.event), None, self.has_holds
         )
 
-    def bare(self) -> "Settle":
+    def bare(self) -> Settle:
         """The same charge with nothing else, for when the database will not take the whole entry."""
         event = self.result.event
         plain = CallFinished(*UNLINKED, event.call, event.attempt, event.outcome, event.usage, event.rates)

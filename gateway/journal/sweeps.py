@@ -22,7 +22,7 @@ def evidence_keys(tenant_ids: Iterable[int]) -> dict[int, EvidenceKeys]:
     for tenant in Tenant.objects.filter(pk__in=set(tenant_ids)):
         try:
             keys[tenant.pk] = load_evidence_keys(tenant)
-        except (WrongMasterKey, SigningKey.DoesNotExist):
+        except WrongMasterKey, SigningKey.DoesNotExist:
             logger.error("The keys of tenant %s do not open, so its sessions cannot be closed.", tenant.slug)
     return keys
 

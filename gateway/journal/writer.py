@@ -40,12 +40,12 @@ _LONGEST_PAUSES = {Busy: 0.01, Rejected: 2.0}
 class _Job(msgspec.Struct, eq=False):
     entry: Begin | RaiseHold | Settle
     size: int
-    future: "asyncio.Future[Placed] | None"
+    future: asyncio.Future[Placed] | None
     deadline: float
     rejections: int = 0
     pause: float = 0.001
 
-    def waiter(self) -> "asyncio.Future[Placed] | None":
+    def waiter(self) -> asyncio.Future[Placed] | None:
         return None if self.future is None or self.future.done() else self.future
 
 
@@ -75,7 +75,7 @@ class Writer:
     def release_place(self) -> None:
         self._bytes -= SETTLEMENT_RESERVE_BYTES
 
-    def commit(self, entry: Begin | RaiseHold | Settle) -> "asyncio.Future[Placed]":
+    def commit(self, entry: Begin | RaiseHold | Settle) -> asyncio.Future[Placed]:
         """Queue an entry. The future fails with a JournalError, at the latest after PATIENCE_SECONDS."""
         if isinstance(entry, Begin):
             self._check_room()
@@ -110,7 +110,7 @@ class Writer:
         if self._bytes > MAX_QUEUED_BYTES:
             raise Overloaded
 
-    def _add(self, entry: Begin | RaiseHold | Settle, future: "asyncio.Future[Placed] | None") -> None:
+    def _add(self, entry: Begin | RaiseHold | Settle, future: asyncio.Future[Placed] | None) -> None:
         job = _Job(entry, entry.size(), future, time.monotonic() + PATIENCE_SECONDS)
         self._unfinished[job] = None
         self._bytes += job.size

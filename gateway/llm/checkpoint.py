@@ -3,15 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from gateway.http.sse import Frame
 from gateway.llm.codec import Dialect, Review, StreamReader, Verdict
 from gateway.llm.view import Request
 from gateway.policy.json_text import encode_json, is_unambiguous
 from gateway.refusals import Refusal
-
-T = TypeVar("T")
 
 # While policies hold frames back, the client hears something this often.
 _KEEP_ALIVE_SECONDS = 1
@@ -86,5 +84,5 @@ class Checkpoint:
             self._dialect.review_reply(document, self._observer, self._request)
 
 
-async def _run(size: int, work: Callable[..., T], *arguments: Any) -> T:
+async def _run[T](size: int, work: Callable[..., T], *arguments: Any) -> T:
     return await asyncio.to_thread(work, *arguments) if size > _MAX_INLINE_BYTES else work(*arguments)

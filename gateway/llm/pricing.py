@@ -52,7 +52,7 @@ def charge(tokens: Tokens, rates: Rates | None, *, estimated: bool) -> Usage:
     return Usage(*tokens, (scaled + PER // 2) // PER, estimated, False)
 
 
-def load_catalogue() -> "DataSnapshot":
+def load_catalogue() -> DataSnapshot:
     """Slow the first time, and never needed by a tenant that prices all its routes."""
     from genai_prices.data_snapshot import get_snapshot
 

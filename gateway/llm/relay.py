@@ -220,7 +220,7 @@ class Relay:
                     await asyncio.sleep(0)
         except FrameTooLarge:
             raise Refusal(Code.UPSTREAM_REPLY_TOO_LARGE, "The upstream sent an event over 16 MiB.") from None
-        except (aiohttp.ClientError, TimeoutError):
+        except aiohttp.ClientError, TimeoutError:
             if not reader.finished:
                 raise
         if not (reader.finished or self._block):
@@ -314,6 +314,6 @@ def _parse_json(body: bytes) -> Any:
         try:
             # The standard parser is slower, but takes the NaN and broken escapes that servers send.
             document = json.loads(body.decode("utf-8", "replace").removeprefix("\ufeff"))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
     return None if is_nested_deeper_than(limits.MAX_REPLY_NESTING, document) else document

@@ -33,7 +33,7 @@ class Seal:
         sealed, _, rest = signature.removeprefix(_PREFIX).partition(".")
         try:
             text, first_part = json.loads(self._box.decrypt(urlsafe_b64decode(sealed)))
-        except (ValueError, CryptoError):
+        except ValueError, CryptoError:
             return None
         return text, first_part + rest
 

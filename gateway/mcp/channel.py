@@ -95,7 +95,7 @@ def resumed_id(exchange: Exchange) -> RequestId | None:
     try:
         sealed = base64.urlsafe_b64decode(exchange.headers.get(b"last-event-id", b""))
         id_: RequestId = msgspec.json.decode(vault.unseal(sealed, _context(exchange)))
-    except (ValueError, vault.WrongMasterKey):
+    except ValueError, vault.WrongMasterKey:
         return None
     return id_
 

@@ -78,7 +78,7 @@ class _Feed:
                         await self.notify(method, {})
                 was_down = False
                 await link.listen(self.view, list(self.uris), self)
-            except (BackendFault, Unavailable):
+            except BackendFault, Unavailable:
                 was_down = True
             except Exception:
                 logger.exception("Listening to a tool backend failed.")

@@ -71,18 +71,17 @@ class Inbox:
         self._queue: asyncio.Queue[bytes] = asyncio.Queue()
 
     async def get(self, seconds: float | None = None) -> bytes:
-        # Not `wait_for`, which in Python 3.11 loses a cancellation that comes together with a message.
         async with asyncio.timeout(seconds):
             return await self._queue.get()
 
-    def open(self) -> "Inbox":
+    def open(self) -> Inbox:
         self._mailbox.listen(self.address, self._queue.put_nowait)
         return self
 
     def close(self) -> None:
         self._mailbox.forget(self.address, self._queue.put_nowait)
 
-    def __enter__(self) -> "Inbox":
+    def __enter__(self) -> Inbox:
         return self.open()
 
     def __exit__(

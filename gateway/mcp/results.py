@@ -93,6 +93,6 @@ def _places(holder: Json) -> Iterator[tuple[Json, str]]:
 def _is_base64(value: Any) -> bool:
     try:
         binascii.a2b_base64(value.replace("\n", "").replace("\r", ""), strict_mode=True)
-    except (AttributeError, ValueError):
+    except AttributeError, ValueError:
         return False
     return True

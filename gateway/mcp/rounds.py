@@ -151,7 +151,7 @@ async def rejoin(
         except TimeoutError:
             why = "This requestState has expired or was used, or its call was lost. The tool may have run."
             raise Refusal(Code.OUTCOME_UNKNOWN, why) from None
-        except (ClientLeft, Refusal):
+        except ClientLeft, Refusal:
             await mailbox.send(_leave_address(inbox.address), b"")
             raise
     await channel.end(letter[1:])

@@ -37,7 +37,7 @@ class Mail(models.Model):
     sealed = models.BinaryField()
     sent_at = models.DateTimeField()
 
-    unscoped: ClassVar[models.Manager["Mail"]] = models.Manager()
+    unscoped: ClassVar[models.Manager[Mail]] = models.Manager()
 
     def __str__(self) -> str:
         return self.address
@@ -53,7 +53,7 @@ class Claim(models.Model):
     expires_at = models.BigIntegerField(db_index=True, help_text="In seconds since the epoch.")
     outcome = models.BinaryField(null=True, help_text="Sealed. Empty while it is unknown.")
 
-    unscoped: ClassVar[models.Manager["Claim"]] = models.Manager()
+    unscoped: ClassVar[models.Manager[Claim]] = models.Manager()
 
     def __str__(self) -> str:
         return self.mark
@@ -120,7 +120,7 @@ class BackendSession(models.Model):
     subscriptions = models.JSONField(default=list, help_text="The URIs of resources.")
     used_at = models.DateTimeField(db_index=True)
 
-    unscoped: ClassVar[models.Manager["BackendSession"]] = models.Manager()
+    unscoped: ClassVar[models.Manager[BackendSession]] = models.Manager()
 
     def __str__(self) -> str:
         return self.key
@@ -229,7 +229,7 @@ class ResourceAddress(models.Model):
     template = models.TextField(blank=True, help_text="Empty for a URI.")
     seen_at = models.DateTimeField()
 
-    unscoped: ClassVar[models.Manager["ResourceAddress"]] = models.Manager()
+    unscoped: ClassVar[models.Manager[ResourceAddress]] = models.Manager()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["mark", "backend"], name="resource_address_once")]

@@ -79,5 +79,5 @@ def from_header(value: bytes) -> str | None:
         if value.startswith(b"=?base64?") and value.endswith(b"?="):
             return base64.b64decode(value[9:-2], validate=True).decode()
         return value.decode("ascii")
-    except (binascii.Error, UnicodeError):
+    except binascii.Error, UnicodeError:
         return None

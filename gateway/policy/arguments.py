@@ -32,7 +32,7 @@ def measure(arguments: Any) -> dict[str | None, Size] | None:
         if len(arguments) > _MAX_MEASURED_APART:
             return {None: _size(arguments)}
         return {name: _size({name: value}) for name, value in arguments.items()}
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

@@ -41,7 +41,7 @@ def is_json(text: str) -> bool:
         return False
     try:
         json.loads(text, strict=False)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return True
 

@@ -1,7 +1,5 @@
 """What the policies that judge a model or a tool by its name share."""
 
-from typing import TypeVar
-
 from gateway.identity.callers import Caller
 from gateway.policy.detectors import redact_name
 from gateway.policy.guardrails import storage_scanner
@@ -9,8 +7,6 @@ from tenants.patterns import Names
 from tenants.policies.base import Spec
 from tenants.policies.rules import Models
 from tenants.policies.selection import Policy
-
-S = TypeVar("S", bound=Spec)
 
 MAX_NAME = 256
 # For each set of policies. Callers choose the names, so the caches need a bound.
@@ -26,7 +22,7 @@ class NameLists:
         return name in self.denied or (self._allowed is not None and name not in self._allowed)
 
 
-def observers_first(policies: list[Policy[S]]) -> list[Policy[S]]:
+def observers_first[S: Spec](policies: list[Policy[S]]) -> list[Policy[S]]:
     """A refusal ends the judging, and those that only observe should have had their say by then."""
     return sorted(policies, key=lambda policy: policy.enforces)
 

@@ -91,7 +91,7 @@ class Step:
         words: set[str] = set()
         return _without_prose(self._arguments, words), words
 
-    def is_like(self, other: "Step") -> bool:
+    def is_like(self, other: Step) -> bool:
         """Whether both did nearly the same, with the same outcome. The cheapest tests come first."""
         length = len(self.result)
         return (
@@ -105,12 +105,12 @@ class Step:
             and self._differ_only_in(self.result, other.result, self._without_noise)
         )
 
-    def _does_the_same_as(self, other: "Step") -> bool:
+    def _does_the_same_as(self, other: Step) -> bool:
         return self.action == other.action or (
             self._is_brief and other._is_brief and self._arguments == other._arguments
         )
 
-    def _rewords(self, other: "Step") -> bool:
+    def _rewords(self, other: Step) -> bool:
         if self.result != other.result or not (self._is_brief and other._is_brief):
             return False
         if len(self.result) < MIN_SUBSTANTIAL_RESULT and not self._failed:
@@ -131,7 +131,7 @@ class Step:
             if line != other_line:
                 length = len(line) + len(other_line)
                 self._effort.spend(length // 32)
-                if sum(map(ne, line.split(), other_line.split())) > MAX_DIFFERING_WORDS:
+                if sum(map(ne, line.split(), other_line.split(), strict=False)) > MAX_DIFFERING_WORDS:
                     return False
                 self._effort.spend(8 + length)
                 if without_noise(line) != without_noise(other_line):

@@ -40,7 +40,7 @@ class Action(StrEnum):
     WOULD_MASK = "would_have_masked"
     WOULD_CORRECT = "would_have_corrected"
 
-    def of(self, enforced: bool) -> "Action":
+    def of(self, enforced: bool) -> Action:
         return self if enforced else Action(f"would_have_{self}")
 
 

@@ -10,7 +10,7 @@ import binascii
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import Any
 
 import jiter
 import msgspec
@@ -22,7 +22,6 @@ from gateway.receipts.chain import BrokenChain, ChainReader, event_hash, link_of
 from gateway.receipts.events import SessionClosed, content_digests
 from gateway.receipts.receipt import PAYLOAD_TYPE, VERSION, Chain, Payload
 
-T = TypeVar("T")
 MAX_SIGNATURES = 16
 
 
@@ -105,7 +104,7 @@ def load_keys(jwks: bytes) -> dict[str, VerifyKey]:
         }
     except Invalid as error:
         raise UnusableKeys(str(error)) from None
-    except (KeyError, ValueError, AttributeError):
+    except KeyError, ValueError, AttributeError:
         raise UnusableKeys('An Ed25519 key in it has no valid "x".') from None
     if not keys:
         raise UnusableKeys("It holds no Ed25519 key.")
@@ -153,7 +152,7 @@ def _revocation_receipt(parsed: Any) -> Any:
     return found if isinstance(found, dict) and found.get("payloadType") == revocation.PAYLOAD_TYPE else None
 
 
-def _open(
+def _open[T](
     envelope: _Envelope, keys: Mapping[str, VerifyKey], payload_type: str, shape: type[T]
 ) -> tuple[T, str]:
     if envelope.payload_type != payload_type:
@@ -170,7 +169,7 @@ def _open(
         try:
             payload = _base64(envelope.payload)
             keys[signature.keyid].verify(dsse.signed_bytes(payload_type, payload), _base64(signature.sig))
-        except (BadSignatureError, ValueError):
+        except BadSignatureError, ValueError:
             continue
         parsed = _parse(payload, "The receipt's payload")
         if (version := _convert(parsed, _Versioned, "The receipt has no version").version) != VERSION:
@@ -264,7 +263,7 @@ def _parse(data: bytes, subject: str) -> Any:
         raise Invalid(Reason.MALFORMED, f"{subject} is not valid JSON: {str(error)[:200]}.") from None
 
 
-def _convert(parsed: Any, shape: type[T], complaint: str) -> T:
+def _convert[T](parsed: Any, shape: type[T], complaint: str) -> T:
     try:
         return msgspec.convert(parsed, shape)
     except msgspec.ValidationError as error:

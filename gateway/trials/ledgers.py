@@ -33,7 +33,7 @@ _PAUSE = timedelta(seconds=0.25)
 _SETTLING, _ARRIVING = 0, 1
 
 # It yields each time that it waits for.
-_Life = Generator[tuple[datetime, int], None, None]
+_Life = Generator[tuple[datetime, int]]
 
 
 class _Memory:

@@ -161,7 +161,7 @@ def _add(record: Record, session: PastSession, texts: list[bytes], pace: limits.
         )
     except limits.Spent:
         return
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         decoded = None
     if decoded is None:
         record.damaged_sessions += 1

@@ -107,7 +107,7 @@ def _inviter(invitation: Invitation) -> Actor | None:
         return None
     try:
         check_grant(Edit(actor, invitation.tenant), grants(invitation.role, invitation.read_content))
-    except (PermissionDenied, ValidationError):
+    except PermissionDenied, ValidationError:
         return None
     return actor
 

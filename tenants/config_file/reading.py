@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Generic, TypeVar
 
 from tenants.actions.backends import SETTINGS, read_settings
 from tenants.actions.editing import suggestion
@@ -85,11 +84,8 @@ class WebhookEntry(Entry):
     enabled: bool
 
 
-EntryT = TypeVar("EntryT", bound=Entry)
-
-
 @dataclass(frozen=True)
-class Section(Generic[EntryT]):
+class Section[EntryT: Entry]:
     entries: list[EntryT]
     # Also those of entries that have a mistake, so that it is not reported again wherever they are used.
     names: set[str]
@@ -142,7 +138,7 @@ def read_config(source: bytes) -> Config:
     return config
 
 
-def _section(listing: Value, read_entry: Callable[[Value], EntryT]) -> Section[EntryT]:
+def _section[EntryT: Entry](listing: Value, read_entry: Callable[[Value], EntryT]) -> Section[EntryT]:
     entries = []
     first_lines: dict[str, int] = {}
     mistakes = listing.findings.mistakes

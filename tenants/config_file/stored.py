@@ -1,14 +1,11 @@
 """What a tenant has now, of the things that a config file describes."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 from django.db.models import QuerySet
 
 from tenants.models import Agent, Backend, ModelRoute, Policy, Tenant
 from tenants.webhooks import Webhook
-
-Named = TypeVar("Named", Backend, ModelRoute, Agent, Policy, Webhook)
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,6 @@ def load_stored(tenant: Tenant) -> Stored:
     )
 
 
-def _by_name(rows: QuerySet[Named]) -> dict[str, Named]:
+def _by_name[Named: (Backend, ModelRoute, Agent, Policy, Webhook)](rows: QuerySet[Named]) -> dict[str, Named]:
     # In chunks, because a prefetch spends one of the database's limited query parameters on each row.
     return dict(sorted((row.name, row) for row in rows.iterator(chunk_size=2000)))

@@ -37,14 +37,14 @@ class Value:
     def is_given(self) -> bool:
         return self.node.value is not None
 
-    def __getitem__(self, key: str) -> "Value":
+    def __getitem__(self, key: str) -> Value:
         """The value under a key. A missing one is placed at the mapping that lacks it."""
         pairs = self.node.value
         if isinstance(pairs, dict) and key in pairs:
             return self._child(pairs[key][1], key)
         return self._child(Node(None, self.node.line, self.node.column), key)
 
-    def at(self, *path: str | int) -> "Value":
+    def at(self, *path: str | int) -> Value:
         """The value at the end of some keys and indexes."""
         value = self
         for step in path:
@@ -85,7 +85,7 @@ class Value:
             elif key not in pairs and f'Did you mean "{key}"' not in hints:
                 self.mistake(f'Add "{key}", which is required.')
 
-    def items(self) -> list["Value"]:
+    def items(self) -> list[Value]:
         if isinstance(self.node.value, list):
             return [
                 Value(node, f"{self.path}[{index}]", self.findings)
@@ -130,7 +130,7 @@ class Value:
         self.findings.mistake(Place(key_node.line, key_node.column, self.path), message)
         return message
 
-    def _child(self, node: Node, key: str) -> "Value":
+    def _child(self, node: Node, key: str) -> Value:
         return Value(node, f"{self.path}.{key}" if self.path else key, self.findings)
 
 

@@ -45,7 +45,7 @@ _USUAL_HINT = "Check the indentation, and that a space follows each colon and da
 @dataclass(frozen=True, slots=True)
 class Node:
     # A mapping holds each key's own node beside its value.
-    value: "str | list[Node] | dict[str, tuple[Node, Node]] | None"
+    value: str | list[Node] | dict[str, tuple[Node, Node]] | None
     line: int
     column: int
     # A scalar with no quotes and no !!str.

@@ -31,8 +31,8 @@ class Look:
     empty: str = ""
     # What one row is called, and in a mapping the looks of its two halves.
     row: str = "row"
-    key: "Look | None" = None
-    value: "Look | None" = None
+    key: Look | None = None
+    value: Look | None = None
     # A JSON Schema for a tool's arguments.
     is_schema: bool = False
 

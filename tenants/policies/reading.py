@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
@@ -19,7 +19,6 @@ MAX_MISTAKES = 20
 # Leaves room for the levels above a policy, so that whatever is stored can be exported and applied.
 MAX_DEPTH = 28
 
-S = TypeVar("S", bound=Spec)
 Path = tuple[str | int, ...]
 
 
@@ -45,7 +44,7 @@ class InvalidSpec(ValidationError):
         super().__init__(by_field)
 
 
-def read_written(spec: type[S], fields: Mapping[str, Any], *, beside: Sequence[str] = ()) -> S:
+def read_written[S: Spec](spec: type[S], fields: Mapping[str, Any], *, beside: Sequence[str] = ()) -> S:
     """Raises InvalidSpec. `beside` are the other fields that a misspelt one may have meant."""
     reader = _Reader()
     read: S = reader.spec(spec, dict(fields), (), beside)

@@ -109,7 +109,7 @@ def read_moment(value: Any) -> datetime:
             value = parse_datetime(re.sub(r"(:[0-9.]+ ?[-+])([0-9](:[0-9]{2})?)$", r"\g<1>0\2", text))
         if isinstance(value, datetime):
             return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         pass
     raise Wrong("Use a date or a time that exists, such as 2030-01-31 or 2030-01-31T17:00:00Z.")
 

@@ -50,7 +50,7 @@ def compile_schema(schema: dict[str, Any]) -> jsonschema_rs.Validator:
     _Expansion(schema).visit(schema, ())
     try:
         text = json.dumps(schema, allow_nan=False, ensure_ascii=False).encode()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError("the schema holds something that is not JSON, such as a date or NaN") from None
     if len(text) > MAX_SCHEMA_BYTES:
         raise ValueError(f"the schema is over {MAX_SCHEMA_BYTES // 1024} KiB")
@@ -125,7 +125,7 @@ def reference_target(root: dict[str, Any], reference: str) -> Any:
         for step in steps:
             key = step.replace("~1", "/").replace("~0", "~")
             target = target[int(key) if isinstance(target, list) else key]
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         raise ValueError(f'the $ref "{reference[:100]}" points at nothing') from None
     return target
 

@@ -3,20 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Generic, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 from tenants import models
 from tenants.patterns import Wildcard
 from tenants.policies.base import Spec
 from tenants.policies.kinds import read_spec
 
-S = TypeVar("S", bound=Spec, covariant=True)
-K = TypeVar("K", bound=Spec)
-T = TypeVar("T")
-
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Policy(Generic[S]):
+class Policy[S: Spec]:
     id: int
     name: str
     kind: str
@@ -28,7 +24,7 @@ class Policy(Generic[S]):
 
 
 class _Compiler(Protocol):
-    def __call__(self, build: Callable[["Rules"], T], /) -> T: ...
+    def __call__[T](self, build: Callable[[Rules], T], /) -> T: ...
 
 
 class Rules:
@@ -39,7 +35,7 @@ class Rules:
         # What a function makes of these policies. It runs once for each config version.
         self.compiled = cast(_Compiler, cache(lambda build: build(self)))
 
-    def of(self, kind: type[K]) -> list[Policy[K]]:
+    def of[K: Spec](self, kind: type[K]) -> list[Policy[K]]:
         found: list[Any] = [policy for policy in self._policies if type(policy.spec) is kind]
         return found
 

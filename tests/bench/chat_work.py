@@ -43,7 +43,7 @@ def _answer(text):
         chunks = [json.loads(line[5:]) for line in text.splitlines() if line.startswith("data: {")]
         choices = [choice for chunk in chunks for choice in chunk["choices"]]
         return "".join(choice["delta"].get("content") or "" for choice in choices)
-    except (ValueError, LookupError):
+    except ValueError, LookupError:
         return None
 
 

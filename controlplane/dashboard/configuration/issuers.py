@@ -62,7 +62,7 @@ class IssuerForm(NamedForm, ScopeFields):
         text = self.cleaned_data["jwks"].removeprefix("\N{BYTE ORDER MARK}")
         try:
             return msgspec.json.decode(text) if text else None
-        except (msgspec.DecodeError, RecursionError):
+        except msgspec.DecodeError, RecursionError:
             raise ValidationError('This is not JSON. A JWKS starts with {"keys": [.') from None
 
     def clean_required_claims(self) -> dict[str, list[str]]:

@@ -1,7 +1,7 @@
 """The pages that make a key. Its secret is in the reply to that one request, and nowhere else."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
@@ -22,10 +22,8 @@ from tenants.actions.keys import create_agent_key, create_personal_key, create_r
 from tenants.models import AgentKey, Change, Key, RestKey
 from tenants.roles import Permission
 
-K = TypeVar("K", bound=Key)
 
-
-class _Issuing(ConfigView[K]):
+class _Issuing[K: Key](ConfigView[K]):
     permission = Permission.WRITE_CONFIG
     lookup = "pk"
 

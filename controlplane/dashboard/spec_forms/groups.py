@@ -148,7 +148,7 @@ class Row(Group):
 
     template = "spec_forms/row.html"
 
-    def __init__(self, rows: "Rows", mark: str) -> None:
+    def __init__(self, rows: Rows, mark: str) -> None:
         self.rows, self.mark = rows, mark
         self.is_spec = isinstance(rows.item.type, inspect.StructType)
         super().__init__(f"{rows.name}.{mark}", Shape(rows.item.type), rows.look.row)

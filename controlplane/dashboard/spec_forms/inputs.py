@@ -50,7 +50,7 @@ class Control:
     def blame(self, path: Path, message: str) -> None:
         self.errors.append(texts.placed(message, path))
 
-    def walk(self) -> Iterator["Control"]:
+    def walk(self) -> Iterator[Control]:
         yield self
 
     @property

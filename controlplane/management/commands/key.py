@@ -145,7 +145,7 @@ class Command(CountersignCommand):
             rows.append((*_identity(rest_key), "-", may, "-", "-", "-"))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
-            self.stdout.write("  ".join(map(str.ljust, row, widths)).rstrip())
+            self.stdout.write("  ".join(map(str.ljust, row, widths, strict=True)).rstrip())
 
     def _revoke(self, tenant: Tenant, id_or_secret: str) -> None:
         key = _find_key(tenant, id_or_secret)
@@ -166,7 +166,7 @@ def _moment(text: str) -> datetime:
     try:
         moment = datetime.fromisoformat(text)
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return timezone.now() + _duration(text)
 
 

@@ -60,7 +60,7 @@ class ChatStreamReader:
             return Verdict.ERROR
         try:
             chunk, _ = decode_json(data)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             if frame.event not in ("", "message"):
                 return Verdict.KEEP_ALIVE
             raise Refusal(
@@ -86,7 +86,7 @@ class ChatStreamReader:
             (fields,) = chunk["choices"]
             ((name, text),) = fields["delta"].items()
             parts = self._choices[fields["index"]].message[name]
-        except (KeyError, TypeError, ValueError, AttributeError):
+        except KeyError, TypeError, ValueError, AttributeError:
             return False
         if type(parts) is not Parts or type(text) is not str or fields.get("finish_reason") is not None:
             return False

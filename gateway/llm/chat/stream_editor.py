@@ -170,7 +170,7 @@ class ChatStreamEditor:
             (choice,) = chunk["choices"]
             ((field, text),) = choice["delta"].items()
             texts = self._texts[index] if type(index := choice["index"]) is int else None
-        except (KeyError, TypeError, ValueError, AttributeError):
+        except KeyError, TypeError, ValueError, AttributeError:
             return None
         if not (texts and text and type(text) is str) or field in CALL_FIELDS:
             return None

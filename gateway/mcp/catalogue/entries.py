@@ -96,7 +96,7 @@ def _read(kind: Kind, text: msgspec.Raw) -> tuple[str, Entry] | None:
     try:
         definition = msgspec.json.decode(text)
         read = msgspec.convert(definition, kind.shape)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeError, RecursionError:
         return None
     key = definition[kind.key]
     if not 0 < len(key) <= kind.max_key or is_nested_deeper_than(_MAX_DEPTH, definition):

@@ -36,7 +36,7 @@ class Inputs:
             if (sizes := measure(arguments)) is None or sum(schema.steps(sizes)) > MAX_STEPS:
                 return None
             return schema.fault(arguments, sizes, redact)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
 
     def mirrored(self, arguments: Json) -> dict[str, Any]:

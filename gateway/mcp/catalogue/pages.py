@@ -140,7 +140,7 @@ def _read_page(backend: Backend, kind: Kind, text: bytes) -> _Page:
         ttl = msgspec.json.decode(members.get("ttlMs", b"0"))
         seconds = min(ttl, 10**9) / 1000 if isinstance(ttl, int | float) and ttl > 0 else 0
         return _Page(hashlib.sha256(items).digest(), len(_read_items(items)), cursor, seconds)
-    except (msgspec.DecodeError, KeyError, UnicodeError, RecursionError):
+    except msgspec.DecodeError, KeyError, UnicodeError, RecursionError:
         raise BackendFault(
             Code.UPSTREAM_INVALID_REPLY,
             f'The backend "{backend.name}" answered {kind.method} with something that is no such list.',
@@ -155,7 +155,7 @@ def _has_no_such_list(kind: Kind, reply: Reply) -> bool:
 def _error_code(reply: Reply) -> int | None:
     try:
         code = msgspec.json.decode(reply.text, type=_Error).code
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeError, RecursionError:
         return None
     return code if abs(code) < 2**31 else None
 

@@ -102,7 +102,7 @@ class Resources:
             try:
                 async with asyncio.timeout(_STORING_SECONDS):
                     await threads.run(addresses.store, _key(view), backend.id, new, False)
-            except (Unavailable, DatabaseError, TimeoutError):
+            except Unavailable, DatabaseError, TimeoutError:
                 # The result is worth more than its links, which still have their qualified form.
                 logger.warning('The links in a result of "%s" were not stored.', backend.name)
                 return

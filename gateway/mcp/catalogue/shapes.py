@@ -87,7 +87,7 @@ def tidied(definition: Json, read: _Part) -> Json:
         elif isinstance(part, _Part):
             tidy[name] = tidied(definition[name], part)
         elif name in ("icons", "arguments"):
-            tidy[name] = list(map(tidied, definition[name], part))
+            tidy[name] = list(map(tidied, definition[name], part, strict=False))
         elif name == "properties":
             tidy[name] = {key: _as_object(schema) for key, schema in part.items()}
         elif name == "outputSchema" and (schema := _object_schema(part)):

@@ -108,7 +108,7 @@ def read_cursor(view: View, kind: Kind, cursor: object, backends: Sequence[Backe
             start = Position(*_POSITION.unpack(vault.unseal(urlsafe_b64decode(cursor), _context(view, kind))))
             if any(backend.id == start.backend_id for backend in backends):
                 return start
-    except (ValueError, vault.WrongMasterKey):
+    except ValueError, vault.WrongMasterKey:
         pass
     raise RpcError(INVALID_PARAMS, "This is not a cursor of this list. Start again, without one.")
 

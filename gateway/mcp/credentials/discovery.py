@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from typing import TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -14,8 +13,6 @@ from gateway.mcp.credentials.metadata import WELL_KNOWN
 from gateway.mcp.credentials.token_endpoint import Client
 from tenants.snapshot import Backend, Snapshot
 from tenants.validators import origin, validate_oauth_url
-
-T = TypeVar("T")
 
 _PARAMETER = re.compile(r'(?<![\w-])([\w-]{1,64}) *= *(?:"([^"]*)"|([^\s,"]+))')
 _PING = {"jsonrpc": "2.0", "id": 0, "method": "ping"}
@@ -98,7 +95,7 @@ def is_same_server(first: str, second: str) -> bool:
         return False
 
 
-async def _first(snapshot: Snapshot, whom: str, urls: Iterable[str], shape: type[T]) -> T | None:
+async def _first[T](snapshot: Snapshot, whom: str, urls: Iterable[str], shape: type[T]) -> T | None:
     for url in dict.fromkeys(urls):
         answer = await web.request(snapshot, whom, "GET", url)
         if answer.status >= 500:

@@ -52,7 +52,7 @@ class Tokens(msgspec.Struct, frozen=True):
         return "Tokens()"
 
     @classmethod
-    def lasting(cls, access: str, seconds: float, since: float, refresh: str = "") -> "Tokens":
+    def lasting(cls, access: str, seconds: float, since: float, refresh: str = "") -> Tokens:
         end = since + seconds
         return cls(access, end - min(RENEW_EARLY_SECONDS, seconds / 2), end, refresh)
 

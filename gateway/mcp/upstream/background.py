@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 import aiohttp
 
@@ -12,7 +12,6 @@ from gateway.mcp.upstream.errands import BackendFault
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 LINGER_SECONDS = 1.0
 GRACE_SECONDS = 1.0
@@ -25,7 +24,7 @@ class Background:
         self._overdue: list[aiohttp.ClientResponse] = []
         self._sweep: asyncio.TimerHandle | None = None
 
-    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def start[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Nobody has to await it: a fault of the backend or the database is then dropped."""
         task = asyncio.create_task(work)
         self._tasks.add(task)

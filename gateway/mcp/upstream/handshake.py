@@ -49,7 +49,7 @@ async def discover(endpoint: Endpoint, view: View) -> tuple[Channel, Offer] | No
     trip = Trip(channel, view, errand)
     try:
         reply = await trip.fetch(modern_params(view.client, errand), modern_headers(channel, errand))
-    except (TurnedAway, Misfit):
+    except TurnedAway, Misfit:
         return None
     except BackendFault as fault:
         # A legacy server may also crash on the probe, or accept it and say nothing.

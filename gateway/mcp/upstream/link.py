@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection
-from typing import TypeVar
 
 from gateway.mcp.upstream.errands import BackendFault, Errand, Listener, Misfit, Offer, TurnedAway
 from gateway.mcp.upstream.opening import Opener
@@ -12,8 +11,6 @@ from gateway.mcp.upstream.streams import Streams
 from gateway.mcp.views import View
 from gateway.mcp.wire import Json, Reply
 from gateway.refusals import Code
-
-T = TypeVar("T")
 
 _MAX_TRIES = 3
 # A request that is given up after so long, with not a byte in answer, may have met a backend that hangs.
@@ -63,7 +60,7 @@ class RenewingLink:
     async def listen(self, view: View, uris: Collection[str], listener: Listener) -> None:
         await self._streams.listen(self, view, uris, listener, self.opener.returns)
 
-    async def _renewing(
+    async def _renewing[T](
         self, view: View, act: Callable[[Peer], Awaitable[T]], errand: Errand | None = None
     ) -> T:
         tries = 1

@@ -59,7 +59,7 @@ def read_message(text: bytes) -> Message:
         raise Malformed("it is not UTF-8") from None
     except msgspec.ValidationError:
         raise Malformed("it is not a JSON-RPC message") from None
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         raise Malformed("it is not JSON") from None
 
 

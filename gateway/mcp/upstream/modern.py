@@ -116,7 +116,7 @@ class ModernPeer(Peer):
             if (result := read_object(reply.text)).get("resultType") != "input_required":
                 return None
             wanted = msgspec.convert(result, _Round)
-        except (Malformed, msgspec.ValidationError):
+        except Malformed, msgspec.ValidationError:
             raise self.channel.endpoint.invalid("its request for input is malformed") from None
         if len(wanted.input_requests or ()) > MAX_INPUT_REQUESTS:
             raise self.channel.endpoint.invalid(f"it asks for over {MAX_INPUT_REQUESTS} inputs at once")

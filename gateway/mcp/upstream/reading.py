@@ -71,7 +71,7 @@ class Events:
                     return await message_in(text)
             try:
                 chunk = await response.content.read(_CHUNK_BYTES)
-            except (aiohttp.ClientError, TimeoutError):
+            except aiohttp.ClientError, TimeoutError:
                 chunk = b""
             if not chunk:
                 self._reset()

@@ -30,7 +30,7 @@ class Redactor(msgspec.Struct, frozen=True, gc=False):
     # How the backend's intent tokens begin. One of an earlier call is still good for a minute.
     token_start: bytes = b""
 
-    def including(self, secrets: tuple[bytes, ...]) -> "Redactor":
+    def including(self, secrets: tuple[bytes, ...]) -> Redactor:
         return Redactor(self.url, tuple(dict.fromkeys(self.secrets + secrets)), self.token_start)
 
     def reply(self, reply: Reply) -> Reply:

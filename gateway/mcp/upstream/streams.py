@@ -116,7 +116,7 @@ class _Stream:
         for member in tuple(self.members):
             await member.put(method, dict(params))
 
-    async def connected(self, connection: "_Connection", *, is_resumed: bool) -> None:
+    async def connected(self, connection: _Connection, *, is_resumed: bool) -> None:
         missed, self._may_have_missed = self._may_have_missed and not is_resumed, False
         self._live = connection
         if self._spare and not connection.is_spare:
@@ -134,7 +134,7 @@ class _Stream:
             except StreamTaken:
                 if not self.view.client.session and (self._spare is None or self._spare.done()):
                     self._spare = self._background.start(self._hear_on_spare_session())
-            except (BackendFault, Unavailable):
+            except BackendFault, Unavailable:
                 self._may_have_missed = True
             has_lasted = time.monotonic() - began > LONGEST_PAUSE_SECONDS
             pause = FIRST_PAUSE_SECONDS if has_lasted else min(2 * pause, LONGEST_PAUSE_SECONDS)

@@ -21,7 +21,7 @@ class Cat(BaseModel):
 
 class Dog(BaseModel):
     kind: Literal["dog"]
-    puppies: list["Dog"] = []
+    puppies: list[Dog] = []
 
 
 class Visit(BaseModel):
