@@ -13,6 +13,7 @@ from gateway.mcp.outlets import Outlet, SessionOutlet, cancel_address
 from gateway.mcp.posts import Post
 from gateway.mcp.retries import request_digest
 from gateway.mcp.rounds import RoundsOutlet
+from gateway.mcp.streams import await_opening
 from gateway.mcp.views import SEPARATOR, View
 from gateway.mcp.wire import NAMED_BY, Json, Reply
 from gateway.receipts.events import UNLINKED, ToolStarted
@@ -70,6 +71,8 @@ class McpCall(pipeline.Call):
             mailbox.listen(address, self._cancel)
         self._exchange.on_leave, self._exchange.watch_after = self._on_disconnect, _WATCH_AFTER_SECONDS
         try:
+            if client.capabilities:
+                await await_opening(self._state, self.view)
             await pipeline.run(post.worker, post.tenant, self._exchange, self, caller)
             if self._undelivered:
                 with self._exchange.until_client_leaves():

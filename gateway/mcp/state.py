@@ -7,6 +7,7 @@ from gateway.mcp.mailbox import Mailbox
 from gateway.mcp.seats import Seats
 from gateway.mcp.sessions import Sessions
 from gateway.mcp.upstream.links import Links
+from gateway.recent import Recent
 
 
 class McpState:
@@ -15,6 +16,8 @@ class McpState:
         self.links = Links(self.credentials)
         self.catalogue = Catalogue(self.links)
         self.sessions = Sessions()
+        # The sessions whose first call here has waited for their stream.
+        self.awaited: Recent[str, bool] = Recent(1024**2)
         self.mailbox = Mailbox()
         self.lookout = Lookout()
         self.seats = Seats()

@@ -28,6 +28,8 @@ from gateway.refusals import Code, Refusal
 from gateway.worker import Worker
 
 _OUTCOME_POLL_SECONDS = 0.2
+# How far behind its first call a client's GET may be.
+_OPENING_SECONDS, _OPENING_POLL_SECONDS = 0.5, 0.02
 
 
 class _Wishes(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -86,6 +88,19 @@ async def reopen(state: McpState, session: Session) -> None:
         with Inbox(state.mailbox, secrets.token_hex(16)) as inbox, suppress(TimeoutError):
             await state.mailbox.send(sessions.stream_address(session), inbox.address.encode())
             await inbox.get(2 * READY_SECONDS)
+
+
+async def await_opening(state: McpState, view: View) -> None:
+    """SDKs open their stream as they make their first call, whose backend may ask on that stream at once."""
+    if not (id_ := view.client.session) or state.awaited.get(id_):
+        return
+    deadline = time.monotonic() + _OPENING_SECONDS
+    while not (session := await state.sessions.find(view.caller, view.mount, id_)).stream:
+        if time.monotonic() > deadline:
+            break
+        await asyncio.sleep(_OPENING_POLL_SECONDS)
+    await reopen(state, session)
+    state.awaited.put(id_, True)
 
 
 async def hold_subscription(post: Post, view: View) -> None:

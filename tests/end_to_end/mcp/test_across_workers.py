@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -279,3 +280,36 @@ def test_a_question_on_the_backends_standing_stream_reaches_the_client(new_tenan
         calling = pool.submit(client.call, "ask")
         client.answer(next(stream), YES)
         assert text_of(calling.result()) == "accept"
+
+
+@pytest.mark.parametrize("stream_comes_first", [True, False])
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_first_call_waits_for_the_stream_that_its_client_is_opening(
+    new_tenant, cluster, scripted, workers, stream_comes_first
+):
+    async def slow_to_listen(call):
+        if call.method == "GET":
+            await asyncio.sleep(0.3)
+
+    async def ask(call):
+        if not backend.listeners:
+            return says("nobody was listening")
+        return says((await backend.listeners[0].ask("elicitation/create", **QUESTION))["result"]["action"])
+
+    def answer():
+        time.sleep(0 if stream_comes_first else 0.1)
+        with client.listen() as stream:
+            client.answer(next(stream), YES)
+            has_ended.wait(60)
+
+    backend, has_ended = scripted(), threading.Event()
+    backend.add("ask", ask)
+    backend.intercept = slow_to_listen
+    tenant = (new_tenant if workers == 1 else cluster.new_tenant)({"b": backend})
+    client = tenant.client("b", "legacy", capabilities=ASKABLE)
+    threading.Thread(target=answer, daemon=True).start()
+    if stream_comes_first:
+        eventually(lambda: backend.of("GET"))
+    result = client.call("ask")
+    has_ended.set()
+    assert text_of(result) == "accept"
