@@ -22,7 +22,7 @@ Form = forms.ModelForm[Any]
 _REFUSAL = "countersign.refusal"
 
 
-class BaseAdmin(ModelAdmin):  # type: ignore[misc]
+class BaseAdmin(ModelAdmin):
     """Read-only, until a subclass sets the flags below and implements `write` or `delete_queryset`."""
 
     can_add: ClassVar[bool] = False
@@ -31,9 +31,12 @@ class BaseAdmin(ModelAdmin):  # type: ignore[misc]
     removal: ClassVar[str] = ""
     # The fields that say which object this is, and so are fixed once it exists.
     identity: ClassVar[tuple[str, ...]] = ()
+    # Where adding asks for other things than an object's page shows.
+    add_form: ClassVar[type[Form] | None] = None
+    add_fieldsets: ClassVar[list[Any]] = []
 
     delete_confirmation_template = delete_selected_confirmation_template = "admin/confirm_removal.html"
-    change_form_before_template = "admin/seen.html"
+    change_form_template = "admin/object.html"
     show_facets = admin.ShowFacets.NEVER
 
     def write(self, request: HttpRequest, form: Form, formsets: list[Any]) -> models.Model:
@@ -49,11 +52,15 @@ class BaseAdmin(ModelAdmin):  # type: ignore[misc]
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return bool(self.removal) and super().has_delete_permission(request, obj)
 
-    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
         # Django would filter by any column, and so spell out a password's hash to whoever asks.
-        offered = self.get_list_filter(request) if request else self.list_filter
-        names = [getattr(each, "parameter_name", each) for each in offered]
+        names = [getattr(each, "parameter_name", each) for each in self.get_list_filter(request)]
         return lookup.partition("__")[0] in names and super().lookup_allowed(lookup, value, request)
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        if obj is None and self.add_fieldsets:
+            return self.add_fieldsets
+        return super().get_fieldsets(request, obj)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> tuple[str, ...]:
         return (*self.readonly_fields, *(self.identity if obj else ()))
@@ -72,18 +79,25 @@ class BaseAdmin(ModelAdmin):  # type: ignore[misc]
             request.META[_REFUSAL] = error
             return super().changeform_view(request, *args, **kwargs)
 
-    def render_change_form(self, request: HttpRequest, context: dict[str, Any], **kwargs: Any) -> Any:
-        if isinstance(obj := kwargs.get("obj"), Configured | User):
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        if isinstance(obj := context["original"], Configured | User):
             context["seen"] = state_seen(request, obj)
-        return super().render_change_form(request, context, **kwargs)
+        return super().render_change_form(request, context, *args, **kwargs)
 
-    def get_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> type[Form]:
-        form_class: type[Form] = super().get_form(request, *args, **kwargs)
+    def form_for(self, request: HttpRequest, obj: Any) -> type[Form]:
+        return self.add_form if obj is None and self.add_form else self.form
+
+    def get_form(
+        self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any
+    ) -> type[Form]:
+        form_class = super().get_form(request, obj, change, form=self.form_for(request, obj), **kwargs)
         if refusal := request.META.get(_REFUSAL):
             return type(form_class.__name__, (_Refused, form_class), {"refusal": refusal})
         return form_class
 
-    def save_model(self, request: HttpRequest, obj: Any, form: Form, change: bool) -> None:
+    def save_model(self, request: HttpRequest, obj: Any, form: forms.BaseForm, change: bool) -> None:
         """Waits for `save_related`, which also has the inlines."""
 
     def save_related(self, request: HttpRequest, form: Form, formsets: list[Any], change: bool) -> None:
@@ -92,7 +106,7 @@ class BaseAdmin(ModelAdmin):  # type: ignore[misc]
         form.instance.refresh_from_db()
 
     def construct_change_message(
-        self, request: HttpRequest, form: Form, formsets: Any, add: bool = False
+        self, request: HttpRequest, form: forms.BaseForm, formsets: Any, add: bool = False
     ) -> Any:
         # Django can describe only the inlines that it saved itself.
         return super().construct_change_message(request, form, None, add)
@@ -137,8 +151,8 @@ class ConfigAdmin(BaseAdmin):
     """For what a tenant configures: `save` and `remove` run inside `editing`."""
 
     can_add = can_change = True
-    list_filter: tuple[Any, ...] = ("tenant",)
-    list_select_related: tuple[str, ...] = ("tenant",)
+    list_filter: ClassVar[tuple[Any, ...]] = ("tenant",)
+    list_select_related: ClassVar[tuple[str, ...]] = ("tenant",)
 
     def save(self, edit: Edit, form: Form, formsets: list[Any]) -> Configured:
         raise NotImplementedError

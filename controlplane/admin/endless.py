@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
+from django.db.models.expressions import Combinable
 from django.http import HttpRequest
 from unfold.paginator import InfinitePaginator
 from unfold.views import ChangeList
@@ -13,8 +14,8 @@ from controlplane.admin.base import BaseAdmin
 SEARCHED_ROWS = 1000
 
 
-class _InKeyOrder(ChangeList):  # type: ignore[misc]
-    def get_ordering(self, request: HttpRequest, queryset: QuerySet[Any]) -> list[str]:
+class _InKeyOrder(ChangeList):
+    def get_ordering(self, request: HttpRequest, queryset: QuerySet[Any]) -> list[str | Combinable]:
         # By the column itself: a key that is also a relation would join its table.
         return [f"-{key.attname}" for key in self.opts.pk_fields]
 
@@ -25,7 +26,7 @@ class EndlessAdmin(BaseAdmin):
     sortable_by = ()
     search_help_text = f"A whole id, or text in the first {SEARCHED_ROWS:,} rows"
     # A join would tempt the planner away from the key's order.
-    list_select_related: tuple[str, ...] = ()
+    list_select_related: ClassVar[tuple[str, ...]] = ()
     prefetch: ClassVar[tuple[str, ...]] = ("tenant",)
     # Their indexes begin with the tenant, so they are offered once one is chosen.
     filters_within_tenant: ClassVar[tuple[Any, ...]] = ()

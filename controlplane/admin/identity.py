@@ -88,6 +88,7 @@ class RevocationForm(Form):
 class RevocationAdmin(EndlessAdmin, ConfigAdmin):
     can_change = False
     fields = ("tenant", "kind", "target", "key_ids", "by", "reason", "created_at", "signed_receipt")
+    add_form = RevocationForm
     add_fieldsets = [
         (
             None,
@@ -101,9 +102,6 @@ class RevocationAdmin(EndlessAdmin, ConfigAdmin):
     list_display = ("target", "kind", "tenant", "by", "created_at")
     list_filter = ("tenant", "kind")
     search_fields = ("target",)
-
-    def get_form(self, request: Any, obj: Revocation | None = None, **kwargs: Any) -> type[Form]:
-        return super().get_form(request, obj, form=self.form if obj else RevocationForm, **kwargs)
 
     def signed_receipt(self, revocation: Revocation) -> str:
         return json.dumps(receipt_of(revocation))

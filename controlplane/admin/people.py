@@ -58,6 +58,7 @@ class MemberAdmin(ConfigAdmin):
     )
     identity = ("tenant", "user")
     fields = ("tenant", "user", "role", "read_content")
+    add_form = NewMemberForm
     add_fieldsets = [(None, {"fields": ("tenant", "email", "role", "read_content")})]
     list_display = ("email", "tenant", "role")
     list_filter = ("tenant", "role")
@@ -67,9 +68,6 @@ class MemberAdmin(ConfigAdmin):
     @admin.display(ordering="user__email")
     def email(self, member: Member) -> str:
         return member.user.email
-
-    def get_form(self, request: HttpRequest, obj: Member | None = None, **kwargs: Any) -> type[Form]:
-        return super().get_form(request, obj, form=self.form if obj else NewMemberForm, **kwargs)
 
     def save(self, edit: Edit, form: Form, formsets: list[Any]) -> Member:
         if form.instance.pk:

@@ -60,8 +60,8 @@ class PolicyAdmin(ConfigAdmin):
         }
         return TemplateResponse(request, "admin/choose_kind.html", context)
 
-    def get_form(self, request: HttpRequest, obj: Policy | None = None, **kwargs: Any) -> type[Form]:
-        return super().get_form(request, obj, form=_FORMS[_kind(request, obj)], **kwargs)
+    def form_for(self, request: HttpRequest, obj: Policy | None) -> type[Form]:
+        return _FORMS[_kind(request, obj)]
 
     def get_fieldsets(self, request: HttpRequest, obj: Policy | None = None) -> list[Any]:
         kind = _kind(request, obj)

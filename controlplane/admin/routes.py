@@ -7,6 +7,7 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from unfold.admin import TabularInline
+from unfold.forms import PaginationInlineFormSet
 from unfold.widgets import UnfoldAdminIntegerFieldWidget, UnfoldAdminSelectWidget
 
 from controlplane.admin import choices
@@ -38,13 +39,20 @@ class TargetForm(Form):
             raise forms.ValidationError("This model was saved after you opened it. Open it again.")
 
 
-class TargetInline(TabularInline):  # type: ignore[misc]
+class TargetFormSet(PaginationInlineFormSet):
+    @classmethod
+    def get_ordering_widget(cls) -> Any:
+        return UnfoldAdminIntegerFieldWidget(attrs={"aria-label": "Order"})
+
+
+class TargetInline(TabularInline):
     model = RouteTarget
     form = TargetForm
+    formset = TargetFormSet
     fields = ("backend", "model", "ORDER")
     verbose_name = "target"
     verbose_name_plural = "targets, in fallback order"
-    hide_title = True
+    show_title = False
     max_num = MAX_TARGETS
 
     def get_extra(self, request: HttpRequest, obj: ModelRoute | None = None, **kwargs: Any) -> int:
@@ -52,7 +60,6 @@ class TargetInline(TabularInline):  # type: ignore[misc]
 
     def get_formset(self, request: HttpRequest, obj: ModelRoute | None = None, **kwargs: Any) -> Any:
         formset = super().get_formset(request, obj, can_order=True, **kwargs)
-        formset.ordering_widget = UnfoldAdminIntegerFieldWidget(attrs={"aria-label": "Order"})
         if obj:
             formset.form.base_fields["backend"] = _backend_field(tenant=obj.tenant_id)
         return formset

@@ -30,7 +30,7 @@ from tenants.suspensions import Suspension, TenantDeletion
 _FIRST_APPS = ("tenants", "gateway", "controlplane")
 
 
-class OperatorSite(UnfoldAdminSite):  # type: ignore[misc]
+class OperatorSite(UnfoldAdminSite):
     """Has no account forms of its own, since they would bypass the throttles."""
 
     index_title = "All tables"
@@ -39,7 +39,7 @@ class OperatorSite(UnfoldAdminSite):  # type: ignore[misc]
         response: HttpResponse = secure_admin_login(lambda request: redirect("admin:index"))(request)
         return response
 
-    def password_change(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+    def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
         return redirect("account_change_password")
 
     def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[dict[str, Any]]:

@@ -22,7 +22,7 @@ _SCALARS = (inspect.StrType, inspect.IntType, inspect.FloatType, inspect.Decimal
 class Scalar(forms.CharField):
     """Text even for money, which a browser's number input would round."""
 
-    widget = widgets.UnfoldAdminTextInputWidget
+    widget: forms.Widget = widgets.UnfoldAdminTextInputWidget()
 
     def prepare_value(self, value: Any) -> Any:
         return texts.spelled(value)

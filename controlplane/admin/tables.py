@@ -79,7 +79,9 @@ class TableAdmin(EndlessAdmin):
         model._meta.verbose_name_plural = _PLURALS.get(model._meta.label, model._meta.verbose_name_plural)
         self._columns = safe_columns(model)
         self.list_display = [_cell(column) for column in self._columns]
-        self.list_filter = ("tenant",) if _is_indexed_by_tenant(model) else ()
+
+    def get_list_filter(self, request: HttpRequest) -> tuple[str, ...]:
+        return ("tenant",) if _is_indexed_by_tenant(self.model) else ()
 
     def get_queryset(self, request: HttpRequest) -> models.QuerySet[Any]:
         rows: models.QuerySet[Any] = self.model._default_manager.only(*(each.name for each in self._columns))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin, messages
+from django.contrib.admin.options import Action, ActionLocation
 from django.core.exceptions import ValidationError
 from django.db.models import OuterRef, QuerySet, Subquery
 from django.http import Http404, HttpRequest
@@ -44,11 +45,13 @@ class TenantAdmin(BaseAdmin):
         tenants: QuerySet[Tenant] = super().get_queryset(request)
         return tenants.annotate(suspension_id=Subquery(whole.values("pk")))
 
-    def get_actions(self, request: HttpRequest) -> dict[str, Any]:
+    def get_actions(
+        self, request: HttpRequest, action_location: ActionLocation = ActionLocation.CHANGE_LIST
+    ) -> dict[str, Action]:
+        actions = super().get_actions(request, action_location)
         # Each deletion takes its tenant's slug.
-        return {
-            name: each for name, each in super().get_actions(request).items() if name != "delete_selected"
-        }
+        actions.pop("delete_selected", None)
+        return actions
 
     def status(self, tenant: Any) -> str:
         return "Suspended" if tenant.suspension_id else "Active"
