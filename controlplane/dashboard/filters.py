@@ -22,6 +22,7 @@ from controlplane.dashboard.paging import (
     PAGE_SIZE,
     Page,
     Scan,
+    of_agent,
     read_page,
     scan_page,
     scanned,
@@ -69,6 +70,10 @@ class _OfSessions(ListFilter):
     since = DateFilter(help_text="The session opened on this day or later, in UTC.")
     until = DateFilter(help_text="The session opened on this day or earlier, in UTC.")
 
+    def agents(self) -> list[int]:
+        """Empty if none was asked for."""
+        return (agent_ids(self.tenant, name) or [0]) if (name := self.chosen["agent"]) else []
+
     def scan(self, rows: QuerySet[Any], *wanted: Q) -> Scan:
         since, until = self.chosen["since"], self.chosen["until"]
         first, end = first_id_of(since) if since else FIRST_ID, first_id_after(until) if until else LAST_ID
@@ -94,14 +99,19 @@ class SessionFilter(_OfSessions):
             # A one-shot session is named after its id, so nothing else can match one.
             if whole_id or not _PART_OF_AN_ID.fullmatch(text):
                 by_name.append(NAMED)
-        lead = indexed[:1] or by_name[1:]
+        agents = self.agents()
+        if len(agents) == 1 and not indexed:
+            sessions, lead = of_agent(sessions, agents[0]), []
+        else:
+            tested += [Q(agent__in=agents)] if agents else []
+            lead = indexed[:1] or by_name[1:]
         scan = self.scan(sessions.filter(*lead), *indexed[1:], *tested, *by_name[:1])
         if whole_id and scan.first <= whole_id < scan.end:
             scan.known = sessions.filter(*indexed, *tested, id=whole_id).first()
         return scan_page(self.request, scan, size)
 
     def _conditions(self) -> tuple[list[Q], list[Q]]:
-        """Those that have an index, the narrowest first, and those that have none."""
+        """Agent and name aside: those that have an index, the narrowest first, and those that have none."""
         chosen, indexed, tested = self.chosen, [], []
         if (own := own_subject(self.actor, self.tenant)) is not None:
             indexed.append(HAS_SUBJECT & Q(subject_key=own))
@@ -115,9 +125,6 @@ class SessionFilter(_OfSessions):
             indexed.append(HAS_REFUSALS)
         elif chosen["refused"]:
             tested.append(~HAS_REFUSALS)
-        if chosen["agent"]:
-            agents = agent_ids(self.tenant, chosen["agent"]) or [0]
-            (indexed if len(agents) == 1 else tested).append(Q(agent__in=agents))
         return indexed, tested
 
 
@@ -125,12 +132,11 @@ class ReceiptFilter(_OfSessions):
     complete = FlagFilter(help_text="False for receipts in which some call's outcome is unknown.")
 
     def page(self, size: int = PAGE_SIZE) -> Page:
-        complete, name = self.chosen["complete"], self.chosen["agent"]
-        agents = (agent_ids(self.tenant, name) or [0]) if name else []
+        complete, agents = self.chosen["complete"], self.agents()
         receipts = scanned(Receipt, self.tenant)
         if len(agents) == 1 and complete != "false":
             # A receipt's row does not name its agent.
-            sessions = scanned(Session, self.tenant).filter(_CLOSED, agent=agents[0]).only("id")
+            sessions = of_agent(scanned(Session, self.tenant), agents[0]).filter(_CLOSED).only("id")
             scan = self.scan(sessions, Q(receipt__complete=True) if complete == "true" else Q())
             page = scan_page(self.request, scan, size)
             found = Receipt.unscoped.in_bulk([session.pk for session in page.rows])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.core.exceptions import BadRequest, ValidationError
+from django.db import connection
 from django.db.models import Case, F, Model, Q, QuerySet, When
 from django.http import HttpRequest
 
@@ -57,7 +58,17 @@ def scanned(model: type[TenantScoped], tenant: Tenant) -> QuerySet[Any]:
     Given one id, PostgreSQL drops the tenant from the ordering. It may then walk the primary key instead of
     the tenant's index, past every row of the busier tenants and agents that came later.
     """
-    return model.unscoped.filter(Q(tenant__in=[tenant.pk, 0]))
+    return model.unscoped.filter(Q(tenant__in=[tenant.pk, 0])).order_by("-tenant_id")
+
+
+def of_agent(rows: QuerySet[Any], agent_id: int) -> QuerySet[Any]:
+    """Narrows what `scanned` gave, in an order that only the agent's index has. No agent has the id -1.
+
+    Given one id and a range of keys, SQLite rates the tenant's index as highly as the agent's. Given two,
+    PostgreSQL before 17 would sort.
+    """
+    ids = [agent_id, -1] if connection.vendor == "sqlite" else [agent_id]
+    return rows.filter(agent__in=ids).order_by("-tenant_id", "-agent_id")
 
 
 def read_page(request: HttpRequest, rows: QuerySet[Any], size: int = PAGE_SIZE) -> Page:
@@ -85,7 +96,7 @@ def scan_page(request: HttpRequest, scan: Scan, size: int = PAGE_SIZE) -> Page:
     except ValueError:
         raise BadCursor from None
     # Only one bound on each side: of two, SQLite may search by the looser.
-    rows = scan.rows.filter(pk__lt=end).order_by("-tenant_id", f"-{_key(scan.rows)}")
+    rows = scan.rows.filter(pk__lt=end).order_by(*scan.rows.query.order_by, f"-{_key(scan.rows)}")
     oldest = None
     if scan.wanted:
         edge = rows.filter(pk__gte=scan.first).values_list("pk", flat=True)[SCANNED_ROWS - 1 :][:2]
