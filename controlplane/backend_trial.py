@@ -8,7 +8,6 @@ from controlplane.doctor.tool_backends import check_tool_backend
 from controlplane.model_listing import ListingFailed, ServerDown, list_models
 from gateway import outbound
 from tenants import models, snapshot
-from tenants.validators import host_and_port
 
 
 @dataclass(frozen=True)
@@ -34,8 +33,7 @@ def try_backend(backend: models.Backend) -> Trial:
         if backend.name not in loaded.backends:
             return Trial(Status.FAIL, "This backend has just been removed.")
         return try_loaded(loaded, loaded.backends[backend.name])
-    host, port = host_and_port(backend.url)
-    is_allowed = models.AddressAllowance.of(backend.tenant_id).filter(host=host, port=port).exists()
+    is_allowed = models.AddressAllowance.covers(backend.tenant_id, backend.url)
     return _try_plain(backend.kind, backend.url, backend.api_key(), is_allowed)
 
 
@@ -56,8 +54,6 @@ def _try_plain(kind: str, url: str, api_key: str, address_allowed: bool) -> Tria
         return Trial(Status.FAIL, f"{error} Check {url}")
     except ListingFailed as error:
         return Trial(Status.FAIL, str(error))
-    # The key is write-only, and a server can put anything in its list.
-    found = [model for model in found if not (len(api_key) >= 8 and api_key in model)]
     return Trial(Status.OK, f"answers; models listed: {len(found)}", found)
 
 

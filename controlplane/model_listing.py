@@ -1,10 +1,13 @@
 """Asks an OpenAI-compatible server for its models, through the address guard."""
 
+from collections.abc import Iterable
 from http import HTTPStatus
 
 import msgspec
+from django.core.exceptions import ValidationError
 
 from gateway import outbound
+from tenants.models import ModelRoute
 
 
 class ListingFailed(Exception):
@@ -41,7 +44,27 @@ def list_models(url: str, api_key: str, *, address_allowed: bool) -> list[str]:
         listing: _Listing | list[_Model] = msgspec.json.decode(reply.content, type=_Listing | list[_Model])
     except msgspec.DecodeError, RecursionError, UnicodeDecodeError:
         raise ListingFailed(f"GET /models answered with no list of models. {_CHECK_URL}") from None
-    return [model.id for model in (listing if isinstance(listing, list) else listing.data or [])]
+    ids = [model.id for model in (listing if isinstance(listing, list) else listing.data or [])]
+    # The key is write-only, and a server can put anything in its list.
+    return [name for name in ids if not (len(api_key) >= 8 and api_key in name)]
+
+
+def route_names(listed: Iterable[str]) -> list[str]:
+    """Those that can be saved as a model's name, once each."""
+    return [name for name in dict.fromkeys(listed) if _is_route_name(name)]
+
+
+def first_chat_model(listed: Iterable[str]) -> str:
+    """Empty if there is none."""
+    return next((name for name in route_names(listed) if "embed" not in name.lower()), "")
+
+
+def _is_route_name(name: str) -> bool:
+    try:
+        ModelRoute._meta.get_field("name").clean(name, None)
+    except ValidationError:
+        return False
+    return True
 
 
 _CHECK_URL = "Check the base URL, which usually ends in /v1."

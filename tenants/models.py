@@ -694,6 +694,11 @@ class AddressAllowance(Configured):
     def describe(self) -> dict[str, Any]:
         return {"host": self.host, "port": self.port}
 
+    @classmethod
+    def covers(cls, tenant: Tenant | int, url: str) -> bool:
+        host, port = validators.host_and_port(url)
+        return cls.of(tenant).filter(host=host, port=port).exists()
+
 
 class Change(TenantScoped):
     """One object's change. Replaying a tenant's changes up to a version rebuilds that version."""

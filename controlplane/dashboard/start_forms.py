@@ -6,7 +6,7 @@ from django import forms
 from django.core.exceptions import ValidationError
 
 from controlplane.dashboard.forms import Form
-from controlplane.model_listing import ListingFailed, list_models
+from controlplane.model_listing import ListingFailed, first_chat_model, list_models
 from controlplane.private_addresses import is_plainly_refused
 from controlplane.setup.first_tenant import Provider
 from controlplane.setup.presets import PRESETS
@@ -49,15 +49,13 @@ class ProviderForm(Form):
         values = self.cleaned_data
         preset = PRESETS[values["provider"]]
         url = preset.base_url(values["url"] or preset.url)
-        host, port = validators.host_and_port(url)
         needs_allowance = is_operator and is_plainly_refused(url)
-        is_allowed = needs_allowance or AddressAllowance.of(tenant).filter(host=host, port=port).exists()
+        is_allowed = needs_allowance or AddressAllowance.covers(tenant, url)
         try:
             listed = list_models(url, values["api_key"], address_allowed=is_allowed)
         except ListingFailed as error:
             raise ValidationError(f"The test failed, so nothing was saved. {error}") from None
-        chat_models = (name for name in listed if "embed" not in name.lower())
-        if not (model := values["model"] or preset.sample_model or next(chat_models, "")):
+        if not (model := values["model"] or preset.sample_model or first_chat_model(listed)):
             raise ValidationError({"model": "The provider answered, but lists no model. Name one."})
         return Provider(preset, url, values["api_key"], "", [model], needs_allowance)
 

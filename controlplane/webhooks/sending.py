@@ -11,7 +11,6 @@ from controlplane.webhooks.slack import for_slack
 from controlplane.webhooks.tables import Delivery
 from gateway import outbound
 from tenants.models import AddressAllowance
-from tenants.validators import host_and_port
 from tenants.webhooks import Webhook
 
 TIMEOUT_SECONDS = 10
@@ -47,9 +46,7 @@ def message_of(webhook: Webhook, delivery: Delivery, now: datetime) -> Message:
         "webhook-signature": " ".join(Signer(key).sign(id_, now, body) for key in webhook.secrets_at(now)),
         "User-Agent": "Countersign",
     }
-    host, port = host_and_port(url)
-    is_allowed = AddressAllowance.of(webhook.tenant_id).filter(host=host, port=port).exists()
-    return Message(id_, url, is_allowed, headers, body.encode())
+    return Message(id_, url, AddressAllowance.covers(webhook.tenant_id, url), headers, body.encode())
 
 
 async def attempt(message: Message) -> Outcome:

@@ -56,12 +56,12 @@ class BackendEditor(_Backends, Editor[Backend]):
         if not (backend := self.target):
             return {}
         host, port = host_and_port(backend.url)
-        allowances = AddressAllowance.of(self.tenant).filter(host=host, port=port)
+        is_refused = is_plainly_refused(backend.url) and not AddressAllowance.covers(self.tenant, backend.url)
         routes = ModelRoute.active(self.tenant).filter(targets__backend=backend).distinct()
         return {
             "is_tool": backend.kind in TOOL_KINDS,
             "is_provider": backend.kind in SERVED_MODEL_KINDS,
-            "refused_address": is_plainly_refused(backend.url) and not allowances and f"{host}:{port}",
+            "refused_address": is_refused and f"{host}:{port}",
             "routes": routes.order_by("name")[:SHOWN_USERS],
             "agents": Agent.active(self.tenant).filter(backends=backend).order_by("name")[:SHOWN_USERS],
             "shown_users": SHOWN_USERS,

@@ -7,7 +7,6 @@ from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 
 from controlplane.change_log import changes_since, log_position
-from controlplane.dashboard.addresses import public_url
 from controlplane.dashboard.configuration.key_forms import (
     AgentKeyForm,
     PersonalKeyForm,
@@ -17,6 +16,7 @@ from controlplane.dashboard.configuration.key_forms import (
 from controlplane.dashboard.editors import ConfigView
 from controlplane.dashboard.forms import Form
 from controlplane.dashboard.pickers import Choices
+from controlplane.tenant_addresses import addresses_of
 from tenants.actions.editing import Edit, editing
 from tenants.actions.keys import create_agent_key, create_personal_key, create_rest_key, rotate_agent_key
 from tenants.models import AgentKey, Change, Key, RestKey
@@ -63,9 +63,7 @@ class _Issuing[K: Key](ConfigView[K]):
         return changes_since(added, opened).order_by("-id").first()
 
     def _reveal(self, key: K, secret: str) -> HttpResponse:
-        slug = self.tenant.slug
-        path = f"/api/v1/tenants/{slug}/" if isinstance(key, RestKey) else f"/t/{slug}/v1"
-        base_url = public_url(self.request, path)
+        base_url = addresses_of(self.request, self.tenant)["rest" if isinstance(key, RestKey) else "models"]
         return self.page("dashboard/keys/secret.html", view=self, key=key, secret=secret, base_url=base_url)
 
 

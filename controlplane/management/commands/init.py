@@ -10,7 +10,7 @@ from controlplane.accounts.links import create_sign_in_link
 from controlplane.bootstrap import prepare_database
 from controlplane.dashboard.addresses import public_origin
 from controlplane.management.base import CountersignCommand
-from controlplane.model_listing import ListingFailed, ServerDown, list_models
+from controlplane.model_listing import ListingFailed, ServerDown, first_chat_model, list_models, route_names
 from controlplane.onboarding import welcome
 from controlplane.private_addresses import is_plainly_refused
 from controlplane.setup.first_tenant import Provider, create_first_tenant
@@ -116,7 +116,7 @@ class Command(CountersignCommand):
             raise CommandError(
                 f"Cannot list the models of {preset.title} at {url}. {error} {remedy} Nothing was changed."
             ) from None
-        usable = [name for name in dict.fromkeys(listed) if _is_route_name(name)]
+        usable = route_names(listed)
         if skipped := len(set(listed)) - len(usable):
             self.warn(f"Left out {skipped} of the server's models: a name is visible ASCII with no spaces.")
         return usable
@@ -124,8 +124,8 @@ class Command(CountersignCommand):
     def _model(self, provider: Provider, given: str | None) -> str:
         preset = provider.preset
         if given is None and preset.is_local:
-            if chat_models := [name for name in provider.models if "embed" not in name.lower()]:
-                return chat_models[0]
+            if model := first_chat_model(provider.models):
+                return model
             self.warn(f"{preset.title} has no chat model yet. Add one, and use its name in place of MODEL.")
             return "MODEL"
         if given is None and preset.sample_model:
@@ -183,11 +183,3 @@ def _check_owner(email: str) -> None:
 def _check_optional_key(key: str) -> None:
     if key:
         validate_credential(key)
-
-
-def _is_route_name(name: str) -> bool:
-    try:
-        _rules_of(ModelRoute, "name")(name)
-    except ValidationError:
-        return False
-    return True

@@ -62,6 +62,13 @@ def test_a_local_preset_prices_present_and_later_models_at_zero(init, model_serv
     assert "Left out 1" in result.err
 
 
+def test_a_listed_model_that_echoes_the_key_is_neither_saved_nor_printed(init, model_server, monkeypatch):
+    monkeypatch.setenv("THE_KEY", "sk-local-secret")
+    model_server.listing["data"].insert(0, {"id": "for-sk-local-secret"})
+    assert "sk-local-secret" not in str(init("ollama", "--api-key-env", "THE_KEY"))
+    assert set(snapshot().routes) == {"nomic-embed-text", "llama3.2:latest"}
+
+
 def test_a_local_server_with_no_model_yet_is_set_up_all_the_same(init, model_server):
     model_server.listing = {"object": "list", "data": None}
     assert "no chat model yet" in init("ollama").err

@@ -38,6 +38,18 @@ def test_only_an_operator_can_add_a_provider_at_a_private_address(fresh, owner, 
     assert {route.name: route.price_input for route in ModelRoute.of(fresh)} == {"llama": 0, "*": 0}
 
 
+def test_a_listed_model_that_echoes_the_key_is_not_saved(fresh, operator):
+    with Provider(models=["for-sk-typed-secret", "llama"]) as server:
+        operator.post(START, {"provider": "ollama", "url": server.url, "api_key": "sk-typed-secret"})
+    assert {route.name for route in ModelRoute.of(fresh)} == {"llama", "*"}
+
+
+def test_a_listed_model_whose_name_cannot_be_saved_is_passed_over(fresh, operator):
+    with Provider(models=["not a valid name", "llama"]) as server:
+        operator.post(START, {"provider": "ollama", "url": server.url})
+    assert {route.name for route in ModelRoute.of(fresh)} == {"llama", "*"}
+
+
 def test_a_new_agents_key_is_shown_once_and_the_snippets_have_the_public_address(fresh, owner, settings):
     settings.COUNTERSIGN_PUBLIC_URL = "https://gw.example.com"
     assert "export COUNTERSIGN_KEY=cs" in words(owner.post(START, {"name": "helper"}))
