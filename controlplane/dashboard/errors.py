@@ -1,6 +1,7 @@
 """The answers to requests that fail outside a view's own handling."""
 
 import sys
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 
 from django.core.exceptions import BadRequest, DisallowedHost, TooManyFieldsSent
@@ -17,6 +18,11 @@ def error_response(request: HttpRequest, status: int, code: str, message: str) -
     # Rendered without the request, so that it works while the database is down.
     context = {"status": status, "title": HTTPStatus(status).phrase.capitalize(), "message": message}
     return HttpResponse(render_to_string("error.html", context), status=status)
+
+
+def bad_query(errors: Mapping[str, Sequence[object]]) -> BadRequest:
+    """For a filter's errors, by parameter."""
+    return BadRequest(" ".join(f"{name}: {texts[0]}" for name, texts in errors.items()))
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:

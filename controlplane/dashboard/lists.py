@@ -2,10 +2,11 @@
 
 from typing import Any, ClassVar
 
-from django.core.exceptions import BadRequest, ValidationError
+from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 
 from controlplane.dashboard.base import TenantView
+from controlplane.dashboard.errors import bad_query
 from controlplane.dashboard.filters import ListFilter
 from controlplane.dashboard.paging import Page
 
@@ -19,9 +20,7 @@ class FilteredList(TenantView):
             filters = self.filter(request, self.actor, self.tenant)
             page = filters.page()
         except ValidationError as error:
-            raise BadRequest(
-                " ".join(f"{name}: {texts[0]}" for name, texts in error.message_dict.items())
-            ) from None
+            raise bad_query(error.message_dict) from None
         return self.page(
             self.template, page=page, chosen=filters.chosen, is_filtered=filters.is_used, **self.context(page)
         )

@@ -24,7 +24,7 @@ class Page(NamedTuple):
     next: str | None
     # Set if the page is short only because its scan stopped there.
     searched_to: datetime | None = None
-    is_by_name: bool = False
+    is_newest_first: bool = True
 
 
 class BadCursor(ValidationError, BadRequest):
@@ -86,7 +86,7 @@ def read_by_name(request: HttpRequest, rows: QuerySet[Any], name: str = "name") 
     rows = rows.annotate(cursor=F(name)).order_by("cursor")
     found = list(rows.filter(cursor__gt=request.GET.get("cursor", ""))[: PAGE_SIZE + 1])
     following = page_at(request, found[PAGE_SIZE - 1].cursor) if len(found) > PAGE_SIZE else None
-    return Page(found[:PAGE_SIZE], following, is_by_name=True)
+    return Page(found[:PAGE_SIZE], following, is_newest_first=False)
 
 
 def scan_page(request: HttpRequest, scan: Scan, size: int = PAGE_SIZE) -> Page:

@@ -9,11 +9,12 @@ from django.shortcuts import get_object_or_404
 from django.urls import path
 
 from controlplane.dashboard.base import TenantView
-from controlplane.dashboard.paging import PAGE_SIZE
+from controlplane.dashboard.errors import bad_query
+from controlplane.dashboard.paging import PAGE_SIZE, Page, page_at
 from controlplane.usage import budgets
 from controlplane.usage.health import Status, health_of, watched_backends
 from controlplane.usage.overview import LATENCIES, PERIODS, Overview
-from controlplane.usage.report import GROUPINGS, NAMED, Question, Report, next_page
+from controlplane.usage.report import GROUPINGS, NAMED, Question, Report
 from controlplane.usage.tables import RollupProgress
 from controlplane.visibility import own_subject, visible_sessions
 from gateway.journal.leases import database_now
@@ -104,8 +105,7 @@ class UsagePage(TenantView):
             **shared,
             is_backfilling=_is_backfilling(),
             report=report,
-            groups=page.rows,
-            next=page.next,
+            page=page,
         )
 
 
@@ -115,7 +115,7 @@ class UsageFile(TenantView):
     def get(self, request: HttpRequest) -> HttpResponse:
         question = Question(request.GET)
         if not question.is_valid():
-            raise BadRequest(" ".join(f"{name}: {errors[0]}" for name, errors in question.errors.items()))
+            raise bad_query(question.errors)
         return Report(self.tenant, own_subject(self.actor, self.tenant), question).as_csv()
 
 
@@ -139,11 +139,12 @@ class BudgetsPage(TenantView):
                 limits=[limit],
                 alone=limit,
                 can_search=can_search,
-                next=limit.next and next_page(request, limit.next),
+                page=Page([], limit.next and page_at(request, limit.next), is_newest_first=False),
             )
         rows = list(policies.filter(name__gt=cursor).order_by("name")[: _LIMITS_ON_A_PAGE + 1])
         limits = [budgets.Limit(row, self.tenant, now) for row in rows[:_LIMITS_ON_A_PAGE]]
         budgets.read_ledgers(limits, _LEDGERS_OF_EACH)
+        following = page_at(request, limits[-1].row.name) if len(rows) > _LIMITS_ON_A_PAGE else None
         return self.page(
             "dashboard/usage/budgets.html",
             limits=sorted(limits, key=lambda limit: limit.row.kind),
@@ -155,7 +156,7 @@ class BudgetsPage(TenantView):
                 )
                 for alert in budgets.recent_alerts(self.tenant, _ALERTS)
             ],
-            next=next_page(request, limits[-1].row.name) if len(rows) > _LIMITS_ON_A_PAGE else None,
+            page=Page([], following, is_newest_first=False),
         )
 
 

@@ -10,7 +10,7 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.utils.http import content_disposition_header
 
-from controlplane.dashboard.paging import PAGE_SIZE, Page
+from controlplane.dashboard.paging import PAGE_SIZE, Page, page_at
 from controlplane.usage.counting import MAX_NAME_LENGTH
 from controlplane.usage.figures import MAX_DAYS, Figures, total
 from controlplane.usage.reading import Stretch, both_kinds
@@ -107,7 +107,8 @@ class Report:
         except forms.ValidationError:
             raise forms.ValidationError({"cursor": "This is not a cursor of this list."}) from None
         groups: list[Any] = self.groups(skip, size + 1)
-        return Page(groups[:size], next_page(request, skip + size) if len(groups) > size else None)
+        following = page_at(request, skip + size) if len(groups) > size else None
+        return Page(groups[:size], following, is_newest_first=False)
 
     def total(self) -> Figures:
         return total(self._days().values())
@@ -140,12 +141,6 @@ class Report:
 def inert(text: str) -> str:
     """Text that no spreadsheet runs, even one that splits the cell despite its quotes."""
     return _FORMULA_START.sub(r"\1'", text)
-
-
-def next_page(request: HttpRequest, cursor: int | str) -> str:
-    query = request.GET.copy()
-    query["cursor"] = str(cursor)
-    return f"{request.path}?{query.urlencode()}"
 
 
 def _weight(figures: Figures) -> tuple[int, int, int]:

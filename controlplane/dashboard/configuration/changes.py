@@ -1,13 +1,13 @@
 """The change log."""
 
 from django.apps import apps
-from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
 from controlplane.change_log import ChangeFilter
 from controlplane.dashboard.base import TenantView
 from controlplane.dashboard.editors import searched
+from controlplane.dashboard.errors import bad_query
 from controlplane.dashboard.paging import read_page
 from tenants.models import Change, Configured
 from tenants.roles import Permission
@@ -27,7 +27,7 @@ class ChangeList(TenantView):
     def get(self, request: HttpRequest) -> HttpResponse:
         filters = ChangeFilter(request.GET, searched(request, Change.of(self.tenant), "name"))
         if not filters.is_valid():
-            raise BadRequest(" ".join(f"{name}: {errors[0]}" for name, errors in filters.errors.items()))
+            raise bad_query(filters.errors)
         page = read_page(request, filters.qs)
         narrowing = [("name", name)] if (name := request.GET.get("name")) else []
         return self.page("dashboard/changes/list.html", page=page, narrowing=narrowing, kinds=_kinds())

@@ -199,7 +199,7 @@ def test_budgets_show_the_present_period_under_the_present_caps(acme, owner, res
     assert "Show every subject" in page
     assert "Subject zz 80% of $10.00" in page
     first = owner.get(BUDGETS + "?policy=each")
-    shown = words(first) + words(owner.get(first.context["next"]))
+    shown = words(first) + words(owner.get(first.context["page"].next))
     assert shown.count("Subject ") == 62
     assert "$50.00 40% $20.00 $0.00 $30.00" in words(owner.get(BUDGETS + "?policy=each&holder=vip"))
     assert owner.get(BUDGETS + "?policy=none").status_code == 404
