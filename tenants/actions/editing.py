@@ -18,6 +18,7 @@ from django.db import models, transaction
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from tenants.actions.standing import hold_operator, require_unchanged
 from tenants.models import Change, Configured, Key, Retirable, Revocation, Tenant
 from tenants.roles import Actor, Permission
 
@@ -80,12 +81,16 @@ class Edit:
 
 @contextmanager
 def editing(actor: Actor, tenant: Tenant, permission: Permission = Permission.WRITE_CONFIG) -> Iterator[Edit]:
-    """Lock the tenant, and on success raise its config version once and write the change rows."""
+    """Lock the tenant and check the actor again. On success, raise the version once and log the changes."""
     actor.require(permission, tenant.pk)
     with transaction.atomic():
+        if actor.is_operator:
+            hold_operator(actor)
         locked = Tenant.objects.select_for_update().filter(pk=tenant.pk).first()
         if locked is None:
             raise PermissionDenied("This tenant has been deleted.")
+        if not actor.is_operator:
+            require_unchanged(actor, tenant.pk)
         edit = Edit(actor, locked)
         yield edit
         if edit.changes:

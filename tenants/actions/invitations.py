@@ -10,9 +10,10 @@ from django.utils import timezone
 
 from tenants.actions.editing import Edit, editing, refuse_if_taken, validate
 from tenants.actions.members import check_grant, set_standing, withdraw_invitation
+from tenants.actions.standing import actor_now
 from tenants.invitations import Invitation
 from tenants.keys import key_hash
-from tenants.models import Member, Policy, RestKey, User
+from tenants.models import Member, Policy, User
 from tenants.roles import COMMAND_LINE, Actor, Permission, grants
 
 LIFETIME = timedelta(days=7)
@@ -102,26 +103,15 @@ def accept_invitation(invitation: Invitation, user: User) -> Member:
 
 def _inviter(invitation: Invitation) -> Actor | None:
     """The inviter as they stand now, if the invitation is unexpired and they could still make it."""
-    actor = None if invitation.has_expired else _actor_behind(invitation)
-    if actor is None or not actor.may(Permission.WRITE_CONFIG, invitation.tenant_id):
+    actor = actor_now(invitation.tenant_id, invitation.inviting_user_id, invitation.inviting_key_id)
+    if (
+        invitation.has_expired
+        or actor is None
+        or not actor.may(Permission.WRITE_CONFIG, invitation.tenant_id)
+    ):
         return None
     try:
         check_grant(Edit(actor, invitation.tenant), grants(invitation.role, invitation.read_content))
     except PermissionDenied, ValidationError:
         return None
     return actor
-
-
-def _actor_behind(invitation: Invitation) -> Actor | None:
-    user = None
-    if invitation.inviting_user_id:
-        user = User.objects.filter(pk=invitation.inviting_user_id, is_active=True).first()
-        if user is None:
-            return None
-    if invitation.inviting_key_id:
-        key = RestKey.active(invitation.tenant_id).filter(pk=invitation.inviting_key_id).first()
-        return key.as_actor() if key else None
-    if user is None or user.is_operator:
-        return COMMAND_LINE
-    member = Member.of(invitation.tenant_id).filter(user=user).first()
-    return member.as_actor() if member else None

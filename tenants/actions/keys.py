@@ -52,10 +52,10 @@ def create_personal_key(
 ) -> tuple[AgentKey, str]:
     """A member's own key, with the default scopes, for an agent that allows it."""
     with editing(actor, tenant, Permission.MAKE_PERSONAL_KEYS) as edit:
-        # Read under the lock: a key made just after a demotion would outlive it.
         member = Member.of(tenant).filter(user=actor.user_id or 0).first()
         if member is None or actor.rest_key_id:
             raise ValidationError("Only a member of this tenant can have a personal key.")
+        # An operator's own role counts too, since the key ends with it.
         member.as_actor().require(Permission.MAKE_PERSONAL_KEYS, tenant.pk)
         # One answer for both causes, since a member may not learn the other agents' names.
         if not Agent.active(tenant).filter(name=agent, allow_personal_keys=True).exists():

@@ -6,6 +6,7 @@ from django.db.models import Q
 
 from tenants.actions.editing import editing
 from tenants.actions.keys import revoke_keys_that_outrank, revoke_personal_keys
+from tenants.actions.standing import hold_operator
 from tenants.models import Member, RestKey, Tenant, User
 from tenants.roles import Actor
 
@@ -13,6 +14,7 @@ UNCONFIRMED = "This account was made from a copied invitation link, so it may no
 HOW_TO_CONFIRM = "have them confirm the address by single sign-on, a reset mail or an operator's sign-in link"
 
 
+@transaction.atomic
 def create_user(actor: Actor, *, email: str, is_operator: bool = False) -> User:
     """Create an account with no password."""
     _require_operator(actor)
@@ -21,7 +23,7 @@ def create_user(actor: Actor, *, email: str, is_operator: bool = False) -> User:
 
 @transaction.atomic
 def change_user(actor: Actor, user: User, *, is_active: bool, is_operator: bool) -> None:
-    _require_operator(actor)
+    _require_operator(actor, user.pk)
     if is_operator and not user.is_confirmed:
         raise ValidationError({"is_operator": f"{UNCONFIRMED} First {HOW_TO_CONFIRM}."})
     user.is_active, user.is_operator = is_active, is_operator
@@ -37,6 +39,7 @@ def change_user(actor: Actor, user: User, *, is_active: bool, is_operator: bool)
                 revoke_personal_keys(edit, user.pk)
 
 
-def _require_operator(actor: Actor) -> None:
+def _require_operator(actor: Actor, *also_locked: int) -> None:
     if not actor.is_operator:
         raise PermissionDenied("Only an operator may change accounts.")
+    hold_operator(actor, *also_locked)

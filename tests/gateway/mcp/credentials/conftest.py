@@ -10,12 +10,13 @@ from tenants.actions.agents import save_agent
 from tenants.actions.backends import read_settings, save_backend
 from tenants.actions.editing import editing
 from tenants.actions.keys import create_agent_key
+from tenants.models import User
 from tenants.roles import COMMAND_LINE, Actor
 from tenants.snapshot import load_snapshot
 from tests.support.authorization import AuthorizationServer
 from tests.support.mcp_scripted import Scripted
 
-ADMIN = Actor.operator("admin@example.com", user_id=1)
+ADMIN = Actor.operator("admin@example.com", user_id=1000)
 
 
 def query_of(url):
@@ -27,6 +28,7 @@ class Shop:
 
     def __init__(self, tenant, server, authority):
         self.tenant, self.server, self.authority = tenant, server, authority
+        User.objects.get_or_create(pk=ADMIN.user_id, email=ADMIN.name, is_operator=True)
         with editing(COMMAND_LINE, tenant) as edit:
             save_backend(edit, name="shop", kind="mcp", url=server.url)
             agent = save_agent(edit, name="bot", backends=["shop"])
