@@ -47,10 +47,12 @@ requirements:
 	uv pip compile -q --universal --upgrade --python-version 3.15 --no-header --no-annotate pyproject.toml \
 		--extra dev -c requirements/base.txt -o requirements/dev.txt
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+.venv/pyvenv.cfg: .python-version
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 15) or sys.exit( \
+		"Countersign needs Python 3.15 or later. Name one, as in: make run PYTHON=python3.15")'
+	$(PYTHON) -m venv --clear .venv
 
-.venv/%.installed: requirements/%.txt pyproject.toml | $(BIN)/python
+.venv/%.installed: requirements/%.txt pyproject.toml .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet -r $<
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
 	touch $@

@@ -2,6 +2,14 @@
 
 import os
 import sys
+lazy from importlib.metadata import version
+
+# Auditors have no settings or database, so `verify` must not load Django.
+lazy from django.core.management import execute_from_command_line, get_commands, load_command_class
+
+lazy from controlplane import verify_command
+lazy from controlplane.management.base import load_settings
+lazy from tenants.actions.editing import suggestion
 
 USAGE = """\
 usage: countersign COMMAND [options]
@@ -25,18 +33,11 @@ def main() -> None:
     if arguments in ([], ["-h"], ["--help"], ["help"]):
         print(USAGE, end="")
     elif arguments == ["--version"]:
-        from importlib.metadata import version
-
         print(version("countersign"))
     elif arguments[0] == "verify":
-        # Auditors have no settings or database, so this must not load Django.
-        from controlplane.verify_command import run
-
-        sys.exit(run(arguments[1:]))
+        sys.exit(verify_command.run(arguments[1:]))
     elif arguments[0] in ("apply", "export"):
         # These load the settings themselves, unless they are to call a server.
-        from django.core.management import load_command_class
-
         os.environ.pop("DJANGO_SETTINGS_MODULE", None)
         load_command_class("controlplane", arguments[0]).run_from_argv(["countersign", *arguments])
     else:
@@ -44,15 +45,9 @@ def main() -> None:
 
 
 def _run_django_command(arguments: list[str]) -> None:
-    from django.core.management import execute_from_command_line, get_commands
-
-    from controlplane.management.base import load_settings
-
     load_settings()
     command = arguments[0].replace("-", "_")
     if command not in (*get_commands(), "help"):
-        from tenants.actions.editing import suggestion
-
         ours = [line.split()[0] for line in USAGE.splitlines() if line.startswith("  ")]
         print(
             f'error: There is no command "{arguments[0]}". {suggestion(arguments[0], ours)}', file=sys.stderr

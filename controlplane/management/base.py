@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import django
 from django.apps import apps
@@ -13,8 +13,9 @@ from django.db import Error as DatabaseError
 
 from tenants.vault import WrongMasterKey
 
-if TYPE_CHECKING:
-    from tenants.models import Tenant
+# Models need settings, which a command that calls a server does without.
+lazy from tenants.actions.editing import suggestion
+lazy from tenants.models import Tenant
 
 
 class CountersignCommand(BaseCommand):
@@ -87,10 +88,6 @@ def load_settings() -> None:
 
 
 def find_tenant(slug: str) -> Tenant:
-    # Models need settings, which a command that calls a server does without.
-    from tenants.actions.editing import suggestion
-    from tenants.models import Tenant
-
     if tenant := Tenant.objects.filter(slug=slug).first():
         return tenant
     hint = suggestion(slug, Tenant.objects.values_list("slug", flat=True))

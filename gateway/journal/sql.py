@@ -13,6 +13,11 @@ from typing import Any
 from django.conf import settings
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+# An embedded install never loads the driver.
+lazy from psycopg import RawCursor
+lazy from psycopg.errors import LockNotAvailable
+lazy from psycopg.types.string import TextLoader
+
 Row = tuple[Any, ...]
 MAX_BIGINT = 2**63 - 1
 
@@ -54,8 +59,6 @@ class Sql:
         """Take the lock under which a tenant's ledgers change, and return the tenants that were skipped."""
         if not (self._postgres and tenants):
             return set()
-        from psycopg.errors import LockNotAvailable
-
         ordered = sorted(tenants)
         if not wait:
             busy = "SELECT id FROM unnest(?::int[]) AS id WHERE NOT pg_try_advisory_xact_lock(1, id)"
@@ -119,10 +122,6 @@ def _lock_timeout() -> str:
 
 
 def _postgres_cursor(connection: BaseDatabaseWrapper) -> Any:
-    # Imported here so that an embedded install does not load the driver.
-    from psycopg import RawCursor
-    from psycopg.types.string import TextLoader
-
     cursor = RawCursor(connection.connection)
     cursor.adapters.register_loader("uuid", TextLoader)
     return cursor

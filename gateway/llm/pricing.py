@@ -6,13 +6,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
-from typing import TYPE_CHECKING
+
+lazy from genai_prices.data_snapshot import DataSnapshot, get_snapshot
+lazy from genai_prices.types import TieredPrices
 
 from gateway.llm.view import Tokens
 from gateway.receipts.events import Rates, Usage
-
-if TYPE_CHECKING:
-    from genai_prices.data_snapshot import DataSnapshot
 
 PER = 1_000_000
 # Rates by the input size above which they apply, smallest first.
@@ -54,8 +53,6 @@ def charge(tokens: Tokens, rates: Rates | None, *, estimated: bool) -> Usage:
 
 def load_catalogue() -> DataSnapshot:
     """Slow the first time, and never needed by a tenant that prices all its routes."""
-    from genai_prices.data_snapshot import get_snapshot
-
     return get_snapshot()
 
 
@@ -70,8 +67,6 @@ def _rates(
 
 @lru_cache(maxsize=4096)
 def _catalogue_tiers(backend_url: str, model: str, service_tier: str | None, minute: int) -> _Tiers:
-    from genai_prices.types import TieredPrices
-
     # A copy with empty caches, since the library's own would keep every model name that agents ever send.
     catalogue = replace(load_catalogue(), _lookup_cache={})
     catalogued_url = backend_url.replace("//api.together.ai", "//api.together.xyz")

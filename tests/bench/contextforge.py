@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from tests.bench.errors import BenchError
 from tests.bench.gateway import Endpoint
-from tests.bench.peers import Peer, run_peer
+from tests.bench.peers import PEER_PYTHON, Peer, run_peer
 from tests.bench.processes import http, output_of
 from tests.bench.tool_server import BACKENDS
 from tests.support.installs import INSTALLS, from_pypi
 from tests.support.processes import free_port
 
-VERSION = "1.0.7.post20260921"
+VERSION = "1.1.0"
 REGISTRATION_SECONDS = 600
 ADMIN = "admin@example.com"
 SWITCHED_OFF = """rate_limiting compression correlation_id token_usage_logging db_metrics_recording
@@ -43,7 +43,8 @@ class ContextForge(Peer):
     folder = INSTALLS / f"contextforge-{VERSION}"
 
     def install(self):
-        self.python = from_pypi(self.folder, f"mcp-contextforge-gateway=={VERSION}", "httptools", "uvloop")
+        packages = [f"mcp-contextforge-gateway=={VERSION}", "httptools", "uvloop"]
+        self.python = from_pypi(self.folder, *packages, python=PEER_PYTHON)
         return f"ContextForge {VERSION} on {output_of([self.python, '--version'])}"
 
     @contextmanager

@@ -1,6 +1,7 @@
 """Portkey and LiteLLM, each in its fastest set-up, with nothing from the user's environment or home."""
 
 import json
+import os
 import secrets
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,14 +10,16 @@ from tests.bench.gateway import Endpoint, Gateway
 from tests.bench.processes import output_of, running
 from tests.bench.tool_server import BACKENDS
 from tests.bench.upstream import MODEL
-from tests.support.installs import INSTALLS, NODE_VERSION, from_npm, from_pypi
+from tests.support.installs import INSTALLS, from_npm, from_pypi
 from tests.support.mcp_client import LEGACY, MODERN
 from tests.support.processes import free_port
 
 PORTKEY_VERSION = "1.15.2"
 # On 1.14.2 and 1.19.20, Portkey answers every streamed call with a 500.
 HONO_SERVER_VERSION = "1.13.5"
-LITELLM_VERSION = "1.108.22"
+LITELLM_VERSION = "1.116.0"
+# ContextForge runs on nothing newer.
+PEER_PYTHON = os.environ.get("PEER_PYTHON", "python3.13")
 
 
 class Peer(Gateway):
@@ -34,7 +37,7 @@ class Portkey(Peer):
     title = "Portkey"
     serves_mcp = False
 
-    folder = INSTALLS / f"portkey-{PORTKEY_VERSION}-node-{NODE_VERSION}"
+    folder = INSTALLS / f"portkey-{PORTKEY_VERSION}"
 
     def install(self):
         packages = [f"@portkey-ai/gateway@{PORTKEY_VERSION}", f"@hono/node-server@{HONO_SERVER_VERSION}"]
@@ -76,7 +79,7 @@ class LiteLLM(Peer):
 
     def install(self):
         # uvicorn takes httptools, when it is there, over its slower parser.
-        python = from_pypi(self.folder, f"litellm[proxy]=={LITELLM_VERSION}", "httptools")
+        python = from_pypi(self.folder, f"litellm[proxy]=={LITELLM_VERSION}", "httptools", python=PEER_PYTHON)
         return f"LiteLLM {LITELLM_VERSION} on {output_of([python, '--version'])}"
 
     @contextmanager

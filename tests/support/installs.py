@@ -1,6 +1,5 @@
 """Other people's programs, installed once at pinned versions into a folder that git ignores."""
 
-import platform
 import shutil
 import subprocess
 import sys
@@ -10,26 +9,25 @@ from tests.support.services import NotInstalled
 
 INSTALLS = Path(__file__).resolve().parents[2] / ".bench"
 INSTALL_SECONDS = 1200
-NODE_VERSION = "26.10.0"
-# The binary behind npm's `node` package, named directly so that no install script has to run.
-NODE_PACKAGE = "node-linux-" + ("arm64" if platform.machine() == "aarch64" else "x64")
+LEAST_NODE = 26
 
 
 def from_npm(folder, *packages):
-    """Installs the packages beside a Node of their own, and returns that program."""
-    if not shutil.which("npm"):
-        raise NotInstalled("npm")
+    """Installs the packages, and returns the Node that runs them."""
+    node = shutil.which("npm") and shutil.which("node")
+    if not node or int(subprocess.check_output([node, "-p", "parseInt(process.versions.node)"])) < LEAST_NODE:
+        raise NotInstalled(f"Node.js {LEAST_NODE} with npm")
     options = ["--ignore-scripts", "--no-package-lock", "--no-audit", "--no-fund", "--legacy-peer-deps"]
-    _once(
-        folder, ["npm", "install", *options, "--prefix", folder, f"{NODE_PACKAGE}@{NODE_VERSION}", *packages]
-    )
-    return folder / "node_modules" / NODE_PACKAGE / "bin/node"
+    _once(folder, ["npm", "install", *options, "--prefix", folder, *packages])
+    return Path(node).resolve()
 
 
-def from_pypi(folder, *packages):
+def from_pypi(folder, *packages, python=sys.executable):
     """Installs the packages into a new venv, and returns its Python."""
+    if not shutil.which(python):
+        raise NotInstalled(python)
     pip = [folder / "bin/pip", "install", "--compile", *packages]
-    _once(folder, [sys.executable, "-m", "venv", folder], pip)
+    _once(folder, [python, "-m", "venv", folder], pip)
     return folder / "bin/python"
 
 

@@ -10,6 +10,9 @@ from controlplane.config_files.report import Applied, Mistaken
 from controlplane.management.remote_capable import RemoteCapableCommand
 from tenants.config_file.findings import printable
 from tenants.config_file.yaml_tree import MAX_BYTES
+lazy from controlplane.bootstrap import prepare_database
+lazy from controlplane.config_files.local import apply_file
+lazy from tenants.roles import COMMAND_LINE
 
 
 class Command(RemoteCapableCommand):
@@ -43,10 +46,6 @@ class Command(RemoteCapableCommand):
 
 
 def _apply_here(source: bytes, environment: Mapping[str, str], *, prune: bool, dry_run: bool) -> Applied:
-    from controlplane.bootstrap import prepare_database
-    from controlplane.config_files.local import apply_file
-    from tenants.roles import COMMAND_LINE
-
     @contextmanager
     def prepared(config: object) -> Iterator[None]:
         prepare_database()

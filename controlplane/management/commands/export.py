@@ -6,6 +6,9 @@ from controlplane.config_files.report import Exported
 from controlplane.management.base import find_tenant
 from controlplane.management.remote_capable import RemoteCapableCommand
 from tenants.config_file.findings import printable
+lazy from controlplane.bootstrap import prepare_database
+lazy from controlplane.config_files.local import export_file
+lazy from tenants.roles import COMMAND_LINE
 
 
 class Command(RemoteCapableCommand):
@@ -24,9 +27,5 @@ class Command(RemoteCapableCommand):
 
 
 def _export_here(slug: str) -> Exported:
-    from controlplane.bootstrap import prepare_database
-    from controlplane.config_files.local import export_file
-    from tenants.roles import COMMAND_LINE
-
     prepare_database()
     return export_file(COMMAND_LINE, find_tenant(slug))

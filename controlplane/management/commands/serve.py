@@ -10,6 +10,7 @@ from controlplane.dashboard.addresses import DEFAULT_HOST, DEFAULT_PORT
 from controlplane.management.base import CountersignCommand
 from controlplane.serving import embedded, server
 from tenants.models import Tenant
+lazy from controlplane.demo.tour import demo_running
 
 
 class Command(CountersignCommand):
@@ -46,8 +47,6 @@ class Command(CountersignCommand):
             if not settings.DATABASE_URL:
                 running.enter_context(embedded.sole_server())
             if demo:
-                from controlplane.demo.tour import demo_running
-
                 running.enter_context(demo_running(origin, self.stdout, self.stderr))
             self._announce(origin, host)
             if not settings.REDIS_URL:

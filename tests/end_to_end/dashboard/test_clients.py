@@ -12,15 +12,15 @@ import pytest
 
 from controlplane.snippets import CLIENTS, FIRST_SESSION, KEY_VARIABLE, Target
 from tests.bench.isolation import confine_to_loopback
-from tests.support.installs import INSTALLS, NODE_VERSION, from_npm
+from tests.support.installs import INSTALLS, from_npm
 from tests.support.processes import eventually, stop
 from tests.support.provider import streaming
 from tests.support.server import standard_config
 
 pytestmark = pytest.mark.clients
 
-VERSIONS = {"@anthropic-ai/claude-code": "2.1.358", "@openai/codex": "0.177.4", "openai": "7.83.0"}
-FOLDER = INSTALLS / "-".join(["clients", *VERSIONS.values(), "node", NODE_VERSION])
+VERSIONS = {"@anthropic-ai/claude-code": "2.1.361", "@openai/codex": "0.182.0", "openai": "7.83.0"}
+FOLDER = INSTALLS / "-".join(["clients", *VERSIONS.values()])
 MODULES = FOLDER / "node_modules"
 TOOL = "mcp__countersign__shop__echo"
 PROCESSOR = "arm64" if platform.machine() == "aarch64" else "x64"

@@ -1,12 +1,12 @@
 import pytest
 
-from tests.support.installs import INSTALLS, NODE_VERSION, from_npm
+from tests.support.installs import INSTALLS, from_npm
 from tests.support.missing import skip_missing
 from tests.support.services import NotInstalled
 
 # Both programs take a range of the SDK, which is their client and their server.
 VERSIONS = {"conformance": "0.1.16", "server-everything": "2026.8.31", "sdk": "1.32.3"}
-FOLDER = INSTALLS / "-".join(["mcp", *VERSIONS.values(), "node", NODE_VERSION])
+FOLDER = INSTALLS / "-".join(["mcp", *VERSIONS.values()])
 
 
 @pytest.fixture(scope="session")
