@@ -11,6 +11,7 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 
 from controlplane import environment
+from controlplane.accounts.mail_settings import smtp_options
 from controlplane.accounts.sso_settings import identity_providers
 
 # Lets generic base classes such as ModelAdmin[Agent] be subscripted at run time.
@@ -61,7 +62,6 @@ TIME_ZONE = "UTC"
 
 DATABASE_URL: str = env.str("DATABASE_URL", "")
 REDIS_URL: str = env.str("REDIS_URL", "")
-DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 _database: dict[str, Any]
 if DATABASE_URL:
@@ -195,6 +195,12 @@ ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SESSION_REMEMBER = True
 ACCOUNT_RATE_LIMITS = {"reset_password": "10/m/ip,5/h/key", "mail_invitation": "100/h/key"}
 MFA_ADAPTER = "controlplane.accounts.adapter.SecondFactorAdapter"
+MFA_FORMS = {
+    "add_webauthn": "controlplane.accounts.passkey_forms.Add",
+    "login_webauthn": "controlplane.accounts.passkey_forms.SignIn",
+    "authenticate_webauthn": "controlplane.accounts.passkey_forms.SecondFactor",
+    "reauthenticate_webauthn": "controlplane.accounts.passkey_forms.Confirm",
+}
 MFA_SUPPORTED_TYPES = ["totp", "webauthn", "recovery_codes"]
 MFA_PASSKEY_LOGIN_ENABLED = True
 MFA_RECOVERY_CODES_SHOW_ONCE = True
@@ -213,19 +219,11 @@ CACHES = {
 }
 
 EMAIL_URL: str = env.str("EMAIL_URL", "")
+MAILERS = {"default": {"OPTIONS": smtp_options(EMAIL_URL) if EMAIL_URL else {}}}
 if EMAIL_URL:
-    if urlsplit(EMAIL_URL).scheme not in ("smtp", "smtp+tls", "smtp+ssl"):
-        raise ImproperlyConfigured("EMAIL_URL must start with smtp+tls://, smtp+ssl:// or smtp://.")
     if not COUNTERSIGN_PUBLIC_URL:
         raise ImproperlyConfigured("EMAIL_URL needs COUNTERSIGN_PUBLIC_URL, for the links in its mails.")
-    try:
-        vars().update(env.email_url("EMAIL_URL"))
-    except ValueError:
-        raise ImproperlyConfigured("EMAIL_URL is malformed. Percent-encode its user and password.") from None
-    if urlsplit(EMAIL_URL).port is None:
-        EMAIL_PORT = {"smtp": 25, "smtp+tls": 587, "smtp+ssl": 465}[urlsplit(EMAIL_URL).scheme]
     DEFAULT_FROM_EMAIL = env.str("EMAIL_FROM", f"Countersign <countersign@{_public.hostname}>")
-    EMAIL_TIMEOUT = 10
 
 UNFOLD = {
     "SITE_TITLE": "Countersign admin",

@@ -156,9 +156,8 @@ def test_a_mailed_link_is_hidden_from_its_inviter_and_confirms_the_address(rest,
     assert who(join(link_in(mail_server[0].body))) == NEW
     assert account("new").is_confirmed
 
-    settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        settings.EMAIL_HOST, settings.EMAIL_PORT = closed.getsockname()
+        settings.MAILERS = {"default": {"OPTIONS": {"host": "127.0.0.1", "port": closed.getsockname()[1]}}}
         join(rest.post("invitations/", {"email": "late@example.com", "role": "member"}).json()["link"])
     assert not account("late").is_confirmed
