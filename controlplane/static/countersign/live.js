@@ -24,8 +24,11 @@
       else socket.onopen = ({ target }) => target.close();
       socket = null;
     }
-    if (!isWanted) show("");
-    else if (document.querySelector("[data-live='poll']")) refreshSoon();
+    if (!isWanted) {
+      show("");
+      clearTimeout(reconnection);
+      reconnection = null;
+    } else if (document.querySelector("[data-live='poll']")) refreshSoon();
   }
 
   function connect() {
@@ -46,6 +49,8 @@
       socket = null;
       isBarred = code === FORBIDDEN;
       show(isBarred ? "" : "Offline");
+      // A refused handshake looks like a lost line. A fetch tells them apart, and keeps the page fresh meanwhile.
+      refreshSoon();
       const pause = Math.min(30_000, 1000 * 2 ** failures++) * (0.5 + Math.random() / 2);
       reconnection = setTimeout(() => {
         reconnection = null;

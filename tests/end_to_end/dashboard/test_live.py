@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import time
 import zipfile
 
 import httpx
@@ -53,6 +54,101 @@ def test_pages_follow_calls_and_leave_the_reader_be(new_tenant, provider, visit_
         archive.extractall(tmp_path)
     (bundle,), (keys,) = tmp_path.glob("bundles/*"), tmp_path.glob("*keys.json")
     subprocess.run([PROGRAMS / "countersign", "verify", bundle, "--keys", keys], check=True)
+
+
+def set_hidden(page, is_hidden):
+    """Headless Chromium shows every tab."""
+    page.evaluate(
+        """(value) => {
+            Object.defineProperty(document, "hidden", { value, configurable: true });
+            document.dispatchEvent(new Event("visibilitychange"));
+        }""",
+        is_hidden,
+    )
+
+
+def is_refresh(request):
+    return "x-live" in request.headers
+
+
+class Line:
+    """Carries a page's sockets. It can drop them, and refuse new ones, which a page sees as a lost line."""
+
+    def __init__(self, page):
+        self.is_up, self.tries = True, 0
+        page.route_web_socket(re.compile("/live/"), self._connect)
+
+    def _connect(self, socket):
+        self.tries += 1
+        if self.is_up:
+            self._socket = socket
+            socket.connect_to_server()
+        else:
+            socket.close(code=1011)
+
+    def cut(self):
+        self.is_up = False
+        self._socket.close(code=1011)
+
+
+def test_a_hidden_tab_rests_and_then_catches_up(new_tenant, provider, visit_as):
+    tenant = with_a_model(new_tenant, provider)
+    page, sockets, requests = visit_as(tenant, "admin"), [], []
+    page.clock.install()
+    page.goto("about:blank")
+    page.on("websocket", lambda socket: sockets.append(socket))
+    with page.expect_response(lambda response: is_refresh(response.request)):
+        page.goto("sessions/")
+    with sockets[0].expect_event("close"):
+        set_hidden(page, True)
+    page.on("request", lambda request: requests.append(request))
+    tenant.agent().chat(session="unseen")
+    page.clock.run_for(60_000)
+    expect(page.locator(".live")).to_be_hidden()
+    assert len(sockets) == 1
+    assert not any(map(is_refresh, requests))
+
+    set_hidden(page, False)
+    expect(page.locator("tbody .name")).to_have_text(["unseen"])
+    expect(page.locator(".live")).to_have_text("Live")
+
+
+def test_a_page_outlives_a_lost_socket_but_not_a_sign_out(new_tenant, provider, visit_as):
+    tenant = with_a_model(new_tenant, provider)
+    page = visit_as(tenant, "admin")
+    line, mark = Line(page), page.locator(".live")
+    page.clock.install()
+    page.goto("sessions/")
+    expect(mark).to_have_text("Live")
+
+    line.cut()
+    expect(mark).to_have_text("Offline")
+    tenant.agent().chat(session="missed")
+    line.is_up = True
+    expect(mark).to_have_text("Live")
+    expect(page.locator("tbody .name")).to_have_text(["missed"])
+
+    # While the clock stands still, only coming back to the tab can make it try again.
+    page.clock.pause_at(time.time() + 60)
+    line.cut()
+    expect(mark).to_have_text("Offline")
+    set_hidden(page, True)
+    line.is_up = True
+    set_hidden(page, False)
+    expect(mark).to_have_text("Live")
+
+    # A browser does not say why a handshake was refused.
+    set_hidden(page, True)
+    page.clock.run_for(60_000)
+    page.clock.resume()
+    page.context.clear_cookies()
+    line.is_up = False
+    with page.expect_request(is_refresh):
+        set_hidden(page, False)
+    expect(mark).to_be_hidden()
+    tries = line.tries
+    page.clock.run_for(120_000)
+    assert line.tries == tries
 
 
 def hears_a_call(tenant, server):
