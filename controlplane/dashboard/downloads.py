@@ -39,7 +39,7 @@ def keys_name(tenant: Tenant) -> str:
 
 
 def receipt_file(session: Session) -> HttpResponseBase:
-    return _attach(JsonResponse(receipt_of(session).envelope()), f"{session.id}.receipt.json")
+    return attach(JsonResponse(receipt_of(session).envelope()), f"{session.id}.receipt.json")
 
 
 def bundle_file(request: HttpRequest, actor: Actor, session: Session, *, content: bool) -> HttpResponseBase:
@@ -63,13 +63,13 @@ def archive_file(request: HttpRequest, actor: Actor, archive: Archive) -> HttpRe
 def _streamed(request: HttpRequest, parts: Iterator[bytes], kind: str, name: str) -> HttpResponseBase:
     # Django reads the wrong kind of iterator whole before it sends any of it.
     body = stream(parts) if isinstance(request, ASGIRequest) else parts
-    return _attach(StreamingHttpResponse(body, content_type=kind), name)
+    return attach(StreamingHttpResponse(body, content_type=kind), name)
 
 
 def keys_file(tenant: Tenant) -> HttpResponseBase:
-    return _attach(JsonResponse(SigningKey.jwks(tenant, SigningKey.Purpose.RECEIPT)), keys_name(tenant))
+    return attach(JsonResponse(SigningKey.jwks(tenant, SigningKey.Purpose.RECEIPT)), keys_name(tenant))
 
 
-def _attach(response: HttpResponseBase, name: str) -> HttpResponseBase:
+def attach[R: HttpResponseBase](response: R, name: str) -> R:
     response["Content-Disposition"] = content_disposition_header(True, name) or ""
     return response

@@ -8,10 +8,11 @@ from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import path
-from django.utils.http import content_disposition_header, url_has_allowed_host_and_scheme
+from django.utils.http import url_has_allowed_host_and_scheme
 
 from controlplane.config_files.local import export_file
 from controlplane.dashboard.base import TenantView
+from controlplane.dashboard.downloads import attach
 from controlplane.dashboard.forms import Form
 from controlplane.dashboard.paging import read_page
 from controlplane.tenant_addresses import addresses_of
@@ -69,8 +70,7 @@ class ConfigFile(TenantView):
 
     def get(self, request: HttpRequest) -> HttpResponse:
         response = HttpResponse(export_file(self.actor, self.tenant).file, content_type="application/yaml")
-        response["Content-Disposition"] = content_disposition_header(True, f"{self.tenant.slug}.yaml") or ""
-        return response
+        return attach(response, f"{self.tenant.slug}.yaml")
 
 
 class Switch(TenantView):

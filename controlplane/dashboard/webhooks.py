@@ -133,9 +133,7 @@ class RemoveWebhook(Removal[Webhook]):
 
 
 def _show_secret(view: TenantView, webhook: Webhook) -> HttpResponse:
-    response = view.page("dashboard/webhooks/secret.html", target=webhook, secret=webhook.secret())
-    response["Cache-Control"] = "no-store"
-    return response
+    return view.page("dashboard/webhooks/secret.html", target=webhook, secret=webhook.secret())
 
 
 pages = [

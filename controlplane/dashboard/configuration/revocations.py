@@ -9,8 +9,8 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
-from django.utils.http import content_disposition_header
 
+from controlplane.dashboard.downloads import attach
 from controlplane.dashboard.editors import ConfigView, Listing
 from controlplane.dashboard.forms import Form
 from gateway.identity.revocations import receipt_of
@@ -114,5 +114,5 @@ class NewRevocation(_Revocations):
 class RevocationReceipt(_Revocations):
     def get(self, request: HttpRequest) -> HttpResponse:
         assert self.target
-        disposition = content_disposition_header(True, f"{self.tenant.slug}.revocation-{self.target.pk}.json")
-        return JsonResponse(receipt_of(self.target), headers={"Content-Disposition": disposition})
+        name = f"{self.tenant.slug}.revocation-{self.target.pk}.json"
+        return attach(JsonResponse(receipt_of(self.target)), name)

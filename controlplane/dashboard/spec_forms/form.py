@@ -1,7 +1,7 @@
 """A form that has, after its own fields, those of a spec. Labels and folding come from the spec's looks.
 
-    form = BackendForm(data, spec=ToolSettings, value=stored_settings)
-    form.is_valid() and form.cleaned_data["spec"]    # a ToolSettings
+    form = PolicyForm(data, spec=Budget, value=stored_budget)
+    form.is_valid() and form.cleaned_data["spec"]    # a Budget
 
 A page includes parts/fields.html and then spec_forms/fields.html, and in its head spec_forms/head.html.
 """
@@ -42,13 +42,7 @@ class SpecForm(Form):
         else:
             self.controls.take(_posted(data))
 
-    def uses_spec(self) -> bool:
-        """False where the form's own fields, now in `cleaned_data`, make the spec's beside the point."""
-        return True
-
     def clean(self) -> None:
-        if not self.uses_spec():
-            return
         written = self.controls.read()
         unread = {name for name, member in self.controls.members.items() if member.has_errors}
         try:
