@@ -3,6 +3,7 @@
 from allauth.account.forms import SetPasswordForm
 from allauth.account.internal.flows.login import record_authentication
 from allauth.account.utils import perform_login
+from django.contrib import messages
 from django.contrib.auth import logout
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
@@ -24,35 +25,43 @@ def join(request: HttpRequest) -> HttpResponse:
         invitation = find_invitation(request.GET.get("token", ""))
         if invitation is None:
             raise Lapsed
-        if User.objects.filter(email=invitation.email).exists():
-            return _join_with_account(request, invitation)
-        return _join_as_newcomer(request, invitation)
+        if request.user.is_authenticated and request.user.get_username() == invitation.email:
+            return _join_signed_in(request, invitation)
+        return _join_signed_out(request, invitation)
     except Lapsed:
         return render(request, "account/invitation_spent.html", status=410)
 
 
-def _join_with_account(request: HttpRequest, invitation: Invitation) -> HttpResponse:
-    is_invitee = request.user.is_authenticated and request.user.get_username() == invitation.email
+def _join_signed_in(request: HttpRequest, invitation: Invitation) -> HttpResponse:
     if request.method != "POST":
-        return render(
-            request, "account/invitation.html", {"invitation": invitation, "is_invitee": is_invitee}
-        )
-    if not is_invitee:
-        logout(request)
-        return redirect_to_login(request.get_full_path())
+        return render(request, "account/invitation.html", {"invitation": invitation, "is_invitee": True})
     accept_invitation(invitation, signed_in_user(request))
     return redirect("tenant", invitation.tenant.slug)
 
 
-def _join_as_newcomer(request: HttpRequest, invitation: Invitation) -> HttpResponse:
+def _join_signed_out(request: HttpRequest, invitation: Invitation) -> HttpResponse:
+    if "sign_in" in request.POST:
+        return _sign_in_first(request)
+    has_account = User.objects.filter(email=invitation.email).exists()
     user = User(email=invitation.email, is_confirmed=invitation.mailed)
     form = SetPasswordForm(data=request.POST if request.method == "POST" else None, user=user)
     if not form.is_valid():
-        context = {"invitation": invitation, "form": form, "providers": providers()}
+        # The inviter holds a copied link too, so only a mailed one says whether there is an account.
+        shown = None if has_account and invitation.mailed else form
+        context = {"invitation": invitation, "form": shown, "providers": providers()}
         return render(request, "account/invitation.html", context)
+    if has_account:
+        response = _sign_in_first(request)
+        messages.info(request, "This address already has an account. Sign in to it to accept.")
+        return response
     user.set_password(form.cleaned_data["password1"])
     accept_invitation(invitation, user)
     logout(request)
     record_authentication(request, user, "password")
-    response: HttpResponse = perform_login(request, user)
-    return response
+    signed_in: HttpResponse = perform_login(request, user)
+    return signed_in
+
+
+def _sign_in_first(request: HttpRequest) -> HttpResponse:
+    logout(request)
+    return redirect_to_login(request.get_full_path())

@@ -64,8 +64,8 @@ def invite(
 def _refuse_to_stand_in(edit: Edit, email: str) -> None:
     """Whoever copies a link can open it, and receipts would then give their decisions as the approver's."""
     named = Policy.active(edit.tenant).filter(kind="approval").values_list("spec__approvers", flat=True)
-    is_named = any(email in map(str.lower, approvers) for approvers in named)
-    if is_named and not User.objects.filter(email=email, is_confirmed=True).exists():
+    # Even with an account, which the link would not open: the answer would show that there is one.
+    if any(email in map(str.lower, approvers) for approvers in named):
         message = "A policy names this address as an approver, so only an owner may have its link to copy."
         raise ValidationError({"email": message})
 

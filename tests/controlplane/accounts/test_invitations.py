@@ -1,3 +1,4 @@
+import re
 import socket
 
 import pytest
@@ -54,6 +55,20 @@ def test_a_link_never_opens_an_existing_account(owner, outsider, acme):
     assert outsider.get("/tenants/acme/members/leave/").status_code == 200
 
 
+def test_only_a_mailed_link_shows_whether_its_address_has_an_account(owner, rest, rival, client, request):
+    def pages(email):
+        link = invite(owner, email)
+        texts = client.get(link).text + client.post(link, {"password1": "x", "password2": "x"}).text
+        assert client.post(link, {"sign_in": ""}).url.startswith("/accounts/login/?next=")
+        return re.sub(r'value="\w{64}"|token(=|%3D)\w+', "", texts.replace(email, ""))
+
+    assert pages("outsider@example.com") == pages(NEW)
+    mails = request.getfixturevalue("mail_server")
+    rest.post("invitations/", {"email": "outsider@example.com", "role": "member"})
+    page = client.get(link_in(mails[0].body)).text
+    assert ("This address has an account" in page, "password1" in page) == (True, False)
+
+
 def test_an_account_made_meanwhile_is_not_opened_either(owner, rival):
     found = invitations.find_invitation(invite(owner, NEW).split("=")[1])
     set_role(rival, "new", "owner")
@@ -84,7 +99,10 @@ def test_an_admin_cannot_claim_the_address_of_a_named_approver(rest, rest_as, ri
     assert rest.post("config/apply/", {"file": f"{{tenant: acme, policies: [{policy}]}}"}).status_code == 200
     offer = {"email": NEW, "role": "approver"}
     assert "as an approver" in admin.post("invitations/", offer).json()["error"]["fields"]["email"][0]
-    assert admin.post("invitations/", offer | {"email": known}).status_code == 201
+    assert (
+        admin.post("invitations/", offer | {"email": known}).json()
+        == admin.post("invitations/", offer).json()
+    )
     assert rest.post("invitations/", offer).status_code == 201
     request.getfixturevalue("mail_server")
     assert admin.post("invitations/", offer).json()["mailed"]
