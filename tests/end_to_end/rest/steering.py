@@ -1,12 +1,7 @@
-"""Schemathesis's hooks. They steer its cases past 404 and 400, keep its key alive, and keep it on loopback.
-
-FUZZ_PLAN holds the tenant's REST URL and key, the one server that it may be configured to call, and a file in
-which each operation's statuses are noted.
-"""
+"""Steers a fuzzer's cases past 404 and 400, keeps its key alive, and keeps it on loopback."""
 
 import itertools
 import json
-import os
 import random
 import re
 from collections import Counter
@@ -14,7 +9,6 @@ from copy import deepcopy
 from urllib.parse import quote
 
 import httpx
-import schemathesis
 
 from controlplane.api.examples import BODIES
 
@@ -145,18 +139,3 @@ def _referring(value):
     if isinstance(value, dict):
         return {name: REFERENCES.get(name) or _referring(item) for name, item in value.items()}
     return list(map(_referring, value)) if isinstance(value, list) else value
-
-
-if plan := json.loads(os.environ.get("FUZZ_PLAN", "null")):
-    steering = Steering(plan["url"], plan["key"], plan["sink"])
-
-    @schemathesis.hook
-    def before_call(context, case, kwargs):
-        steering.steer(case)
-
-    @schemathesis.hook
-    def after_call(context, case, response):
-        operation = case.operation.definition.raw["operationId"]
-        steering.note_answer(operation, case.path, response.status_code, response.content)
-        with open(plan["statuses"], "a") as statuses:
-            print(operation, response.status_code, file=statuses)

@@ -7,24 +7,24 @@ from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
-from pprint import pformat
-from urllib.parse import quote
 
 import httpx
 import pytest
-import schemathesis
 from aiohttp import web
 
 from controlplane.api.examples import BODIES
 from controlplane.api.reference.operations import resources
 from tests.end_to_end.conftest import installed
-from tests.end_to_end.rest.steering import COLLEAGUE, EDGES, Steering, confined
+from tests.end_to_end.rest.steering import COLLEAGUE, confined
 from tests.support.approvals import Approver, sign_in
+from tests.support.installs import INSTALLS, from_pypi
 from tests.support.processes import eventually
-from tests.support.server import PRICE, PROGRAMS
+from tests.support.server import PRICE
 from tests.support.tenants import Operator, Tenant
 from tests.support.threaded_server import ThreadedServer
 
+VERSION = "4.32.5"
+ROOT = str(Path(__file__).parents[3])
 CHECKS = [
     "not_a_server_error",
     "status_code_conformance",
@@ -91,20 +91,26 @@ def _approve(tenant):
         Approver(http, tenant.slug).decide()
 
 
+def _installed(program):
+    """In a venv of its own, because Schemathesis needs an older jsonschema-rs than the product uses."""
+    python = from_pypi(INSTALLS / f"schemathesis-{VERSION}", f"schemathesis=={VERSION}", "httpx")
+    return python.with_name(program)
+
+
 def fuzz(tenant, sink, folder, *options):
     server, statuses = tenant.servers[0], folder / "statuses"
     plan = {"url": str(tenant.rest.base_url), "key": tenant.rest_key, "sink": sink, "statuses": str(statuses)}
     run = subprocess.run(
         [
-            *(PROGRAMS / "schemathesis", "run", f"{server.origin}/api/v1/schema/", *options),
+            *(_installed("schemathesis"), "run", f"{server.origin}/api/v1/schema/", *options),
             *("--header", f"Authorization: Bearer {tenant.rest_key}", "--checks", ",".join(CHECKS)),
             *("--generation-database", "none", "--generation-with-security-parameters", "false"),
             *("--suppress-health-check", "all", "--no-shrink", "--max-redirects", "0", "--no-color"),
         ],
         env={
             "HOME": str(folder),
-            "PYTHONPATH": str(Path(__file__).parents[3]),
-            "SCHEMATHESIS_HOOKS": "tests.end_to_end.rest.steering",
+            "PYTHONPATH": ROOT,
+            "SCHEMATHESIS_HOOKS": "tests.end_to_end.rest.hooks",
             "FUZZ_PLAN": json.dumps(plan),
         },
         cwd=folder,
@@ -152,49 +158,26 @@ def test_a_long_run_finds_nothing(tenant, sink, tmp_path):
 
 
 @pytest.mark.slow
-def test_no_edge_value_in_any_field_or_parameter_breaks_an_answer(tenant, sink):
+def test_no_edge_value_in_any_field_or_parameter_breaks_an_answer(tenant, sink, tmp_path):
     """Random cases seldom put one bad value into a request that is otherwise right."""
-    steering = Steering(str(tenant.rest.base_url), tenant.rest_key, sink)
-    schema = schemathesis.openapi.from_url(f"{tenant.servers[0].origin}/api/v1/schema/")
-    faults = {}
-    for operation in (each for resource in resources().values() for each in resource.operations):
-        checked = schema[operation.path][operation.method]
-        case = checked.Case(path_parameters={"tenant": tenant.slug})
-        steering.address(case)
-        for place, path, query, body in _edge_requests(operation, case.path_parameters, steering):
-            url = f"{tenant.servers[0].origin}{operation.path.format(**path)}?{query}"
-            content = None if body is None else json.dumps(confined(body, sink))
-            answer = tenant.rest.request(
-                operation.method, url, content=content, headers={"Content-Type": "application/json"}
-            )
-            steering.note_answer(operation.id, operation.path, answer.status_code, answer.content)
-            if answer.status_code >= 500 or not checked.is_valid_response(answer):
-                faults.setdefault(
-                    (operation.id, place), (answer.status_code, url, content, answer.text[:300])
-                )
-    assert not faults, pformat(faults, width=200) + tenant.servers[0].log
-
-
-def _edge_requests(operation, path, steering):
-    """Each is its changed place, its path parameters, its query and its body."""
-    for edge in EDGES:
-        if isinstance(edge, str | int | float):
-            text = quote(str(edge), safe="", errors="surrogatepass")
-            for parameter in operation.parameters:
-                body = steering.example(operation.id)
-                if parameter.within == "?":
-                    yield parameter.name, path, f"{parameter.name}={text}", body
-                elif parameter.name in path and text:
-                    yield parameter.name, path | {parameter.name: text}, "", body
-        for field in operation.body[0].fields if operation.body else ():
-            steps = (field.within + field.name).replace("[]", ".[]").split(".")
-            yield ".".join(steps), path, "", _holding(steering.example(operation.id), steps, edge)
-
-
-def _holding(value, steps, edge):
-    if not steps:
-        return edge
-    step, *deeper = steps
-    if step == "[]":
-        return [_holding(value[0] if value else None, deeper, edge)]
-    return (value or {}) | {step: _holding((value or {}).get(step), deeper, edge)}
+    operations = [
+        {
+            "id": each.id,
+            "method": each.method,
+            "path": each.path,
+            "parameters": [(parameter.within, parameter.name) for parameter in each.parameters],
+            "fields": [field.within + field.name for form in each.body[:1] for field in form.fields],
+        }
+        for resource in resources().values()
+        for each in resource.operations
+    ]
+    arguments = (tenant.servers[0].origin, str(tenant.rest.base_url), tenant.rest_key, sink)
+    run = subprocess.run(
+        [_installed("python"), "-m", "tests.end_to_end.rest.edges", *arguments],
+        input=json.dumps(operations),
+        env={"PYTHONPATH": ROOT},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stderr + tenant.servers[0].log
