@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+from collections.abc import Iterable
 from datetime import UTC
 from decimal import Decimal
 from typing import Any, ClassVar, Self
@@ -350,10 +351,13 @@ class Agent(Retirable):
         return self.name
 
     def describe(self) -> dict[str, Any]:
+        return self.describe_with(backend.name for backend in self.backends.all())
+
+    def describe_with(self, backends: Iterable[str]) -> dict[str, Any]:
         optional = {"team": self.team, "allow_personal_keys": self.allow_personal_keys}
         return {
             "name": self.name,
-            "backends": sorted(backend.name for backend in self.backends.all()),
+            "backends": sorted(backends),
             "allow_unsigned": self.allow_unsigned,
         } | {name: value for name, value in optional.items() if value}
 

@@ -10,6 +10,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import datetime
 from difflib import get_close_matches
 from typing import Any
 
@@ -100,16 +101,26 @@ def editing(actor: Actor, tenant: Tenant, permission: Permission = Permission.WR
     tenant.config_version = edit.tenant.config_version
 
 
-def append_revocation(
-    tenant: Tenant, by: str, kind: str, target: str, *, covers: str = "", **details: Any
+def append_revocation(tenant: Tenant, by: str, kind: str, target: str, **details: Any) -> Revocation:
+    """Save the row alone."""
+    revocation = new_revocation(tenant, database_time(tenant), by, kind, target, **details)
+    revocation.save()
+    return revocation
+
+
+def database_time(tenant: Tenant) -> datetime:
+    now: datetime = Tenant.objects.annotate(now=Now()).values_list("now", flat=True).get(pk=tenant.pk)
+    return now
+
+
+def new_revocation(
+    tenant: Tenant, now: datetime, by: str, kind: str, target: str, *, covers: str = "", **details: Any
 ) -> Revocation:
-    """Save the row alone, dated by the database's clock. `covers` is what tokens call it, if not `target`."""
-    revocation = Revocation(tenant=tenant, by=by, kind=kind, target=target, **details)
-    revocation.created_at = Tenant.objects.annotate(now=Now()).values_list("now", flat=True).get(pk=tenant.pk)
-    revocation.cutoff = int(revocation.created_at.timestamp())
+    """`now` is the `database_time`. `covers` is what tokens call it, if not `target`."""
+    revocation = Revocation(tenant=tenant, created_at=now, by=by, kind=kind, target=target, **details)
+    revocation.cutoff = int(now.timestamp())
     revocation.mark = Revocation.mark_of(tenant.pk, kind, covers or target, revocation.issuer)
     validate(revocation)
-    revocation.save()
     return revocation
 
 

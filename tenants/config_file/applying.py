@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import transaction
 
-from tenants.actions.agents import AgentBatch, retire_agent
+from tenants.actions.agents import AgentBatch, retire_agents
 from tenants.actions.backends import retire_backend, save_backend
 from tenants.actions.editing import Edit, editing, suggestion
 from tenants.actions.policies import (
@@ -83,7 +83,7 @@ def apply_config(
 
 
 def _leaves_room_for_starter(config: Config, prune: bool) -> bool:
-    return STARTER["name"] not in config.policies.names and not (prune and config.has_policies_key)
+    return STARTER["name"] not in config.policies.names and not (prune and config.has_key("policies"))
 
 
 def _create_tenant(actor: Actor, config: Config) -> Tenant:
@@ -119,8 +119,7 @@ class _Application:
             return [f"{row.noun} {row.name}" for row in unlisted] + kept_webhooks
         for policy in policies:
             retire_policy(self._edit, policy)
-        for agent in agents:
-            retire_agent(self._edit, agent)
+        retire_agents(self._edit, agents)
         for model in models:
             retire_route(self._edit, model)
         self._save_entries()
@@ -144,7 +143,7 @@ class _Application:
         return [f"{row.noun} {row.name}" for row in unlisted]
 
     def _lacks(self, policy: Policy) -> bool:
-        if self._config.has_policies_key:
+        if self._config.has_key("policies"):
             return policy.name not in self._config.policies.names
         # A file that never speaks of policies has not chosen to go without the one that tenants start with.
         return not is_untouched_starter(policy)

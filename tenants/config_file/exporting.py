@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from tenants.actions.agents import grants_of
 from tenants.config_file.stored import Stored, load_stored
 from tenants.models import Backend, Policy, Tenant
 from tenants.policies.kinds import read_spec
@@ -47,7 +48,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def export_config(tenant: Tenant, withheld: Container[Variable] = ()) -> str:
-    stored = _load_one_version(tenant)
+    stored, grants = _load_one_version(tenant)
 
     def variables(row: Backend | Webhook, *fields: str) -> dict[str, str]:
         return {each: getattr(row, each) for each in fields if (row.noun, row.name, each) not in withheld}
@@ -70,7 +71,7 @@ def export_config(tenant: Tenant, withheld: Container[Variable] = ()) -> str:
             )
             for row in stored.models.values()
         ],
-        "agents": [_without_defaults(**row.describe()) for row in stored.agents.values()],
+        "agents": [_without_defaults(**row.describe_with(grants[row.pk])) for row in stored.agents.values()],
         "policies": [_policy(row) for row in stored.policies.values()],
     } | _without_defaults(
         webhooks=[_webhook(row, variables(row, "url_env", "secret_env")) for row in stored.webhooks.values()]
@@ -103,14 +104,15 @@ def _webhook(row: Webhook, variables: dict[str, str]) -> dict[str, Any]:
     ) | ({} if row.enabled else {"enabled": False})
 
 
-def _load_one_version(tenant: Tenant) -> Stored:
+def _load_one_version(tenant: Tenant) -> tuple[Stored, dict[int, list[str]]]:
     # Reading again after an edit is cheaper for the gateway than a lock on the tenant.
     while True:
         version = tenant.config_version
         stored = load_stored(tenant)
+        grants = grants_of(stored.agents.values())
         tenant.refresh_from_db(fields=["config_version"])
         if tenant.config_version == version:
-            return stored
+            return stored, grants
 
 
 def _without_defaults(**fields: Any) -> dict[str, Any]:

@@ -104,10 +104,6 @@ class Config:
     policies: Section[PolicyEntry]
     webhooks: Section[WebhookEntry]
 
-    @property
-    def has_policies_key(self) -> bool:
-        return self.has_key("policies")
-
     def has_key(self, key: str) -> bool:
         return isinstance(self.source.node.value, dict) and key in self.source.node.value
 
@@ -192,12 +188,8 @@ def _price(price: Value) -> dict[str, Decimal]:
 def _agent(item: Value) -> AgentEntry:
     item.check_keys(["name"], ["backends", "allow_unsigned", "allow_personal_keys", "team"])
     backends = [backend.text() for backend in item["backends"].items()]
-    name, unsigned, personal = (
-        item["name"].text(),
-        item["allow_unsigned"].flag(),
-        item["allow_personal_keys"].flag(),
-    )
-    return AgentEntry(item, name, backends, unsigned, personal, item["team"].text())
+    unsigned, personal = item["allow_unsigned"].flag(), item["allow_personal_keys"].flag()
+    return AgentEntry(item, item["name"].text(), backends, unsigned, personal, item["team"].text())
 
 
 def _policy(item: Value) -> PolicyEntry:

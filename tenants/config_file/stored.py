@@ -18,11 +18,11 @@ class Stored:
 
 
 def load_stored(tenant: Tenant) -> Stored:
-    """Load it all by name, with what `describe` needs, in a few queries."""
+    """Load it all by name, in a few queries. Agents come without their backends: see `grants_of`."""
     return Stored(
         _by_name(Backend.active(tenant)),
         _by_name(ModelRoute.active(tenant).prefetch_related("targets__backend")),
-        _by_name(Agent.active(tenant).prefetch_related("backends")),
+        _by_name(Agent.active(tenant)),
         _by_name(Policy.active(tenant)),
         _by_name(Webhook.active(tenant)),
     )

@@ -9,7 +9,7 @@ from tenants.actions import agents
 from tenants.actions.editing import editing
 from tenants.actions.keys import create_agent_key
 from tenants.config_file.exporting import export_config
-from tenants.models import Change, Tenant
+from tenants.models import AgentKey, Change, Revocation, Tenant
 from tenants.roles import COMMAND_LINE
 from tenants.snapshot import load_snapshot
 from tests.tenants.config_file.support import PROVIDER_KEY, SAMPLE, apply, mistakes_in, summary
@@ -158,3 +158,21 @@ def test_new_and_changed_agents_are_saved_in_a_few_queries_and_logged_as_stored(
     assert changes[0].before == {"name": "a0", "backends": ["github"], "allow_unsigned": False}
     assert changes[0].after == {"name": "a0", "backends": [], "allow_unsigned": True}
     assert apply(text).changes == []
+
+
+def test_pruned_agents_go_in_a_few_queries_each_with_its_own_keys(monkeypatch):
+    monkeypatch.setattr(agents, "CHUNK_SIZE", 50)
+    apply(SAMPLE + "".join(f"  - {{name: a{n}, backends: [github]}}\n" for n in range(60)))
+    tenant = Tenant.objects.get(slug="acme")
+    with editing(COMMAND_LINE, tenant) as edit:
+        keys = {name: [create_agent_key(edit, agent=name)[0].pk] for name in ("a0", "a1", "a9")}
+    with CaptureQueriesContext(connection) as queries:
+        changes = apply(SAMPLE, prune=True).changes
+    assert len(queries) < 60
+    removed = {change.name: change.before for change in changes if change.kind == "agent"}
+    assert removed["a0"] == {"name": "a0", "backends": ["github"], "allow_unsigned": False}
+    revoked = dict(Revocation.of(tenant).values_list("target", "key_ids"))
+    assert revoked == {f"a{n}": [] for n in range(60)} | keys
+    assert removed.keys() == revoked.keys()
+    assert not AgentKey.active(tenant).exists()
+    assert apply(SAMPLE, prune=True).changes == []
