@@ -53,13 +53,14 @@ class Figures(msgspec.Struct, gc=False):
 
     def count(self, attempt: AttemptFinished) -> None:
         """Every attempt's usage counts. The last one makes the call, and says how it went."""
-        self.input_tokens += attempt.input_tokens
-        self.cached_input_tokens += attempt.cached_input_tokens
-        self.cache_write_tokens += attempt.cache_write_tokens
-        self.output_tokens += attempt.output_tokens
-        self.cost_usd_nanos += attempt.cost_usd_nanos
-        self.estimated += attempt.estimated
-        self.unpriced += attempt.unpriced
+        usage = attempt.usage
+        self.input_tokens += usage.input_tokens
+        self.cached_input_tokens += usage.cached_input_tokens
+        self.cache_write_tokens += usage.cache_write_tokens
+        self.output_tokens += usage.output_tokens
+        self.cost_usd_nanos += usage.cost_usd_nanos
+        self.estimated += usage.estimated
+        self.unpriced += usage.unpriced
         if not attempt.is_last:
             return
         if attempt.target.is_tool:

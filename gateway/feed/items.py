@@ -6,7 +6,7 @@ transaction, in seconds since 1970.
 
 import msgspec
 
-from gateway.receipts.events import Outcome
+from gateway.receipts.events import Outcome, Usage
 
 
 class _Item(msgspec.Struct, array_like=True, tag=True, gc=False):
@@ -50,6 +50,10 @@ class Target(msgspec.Struct, array_like=True, frozen=True, gc=False):
     backend: str
 
 
+class CompactUsage(Usage, array_like=True, frozen=True):
+    pass
+
+
 class AttemptFinished(_Item):
     """One try of a call to a model or a tool backend. A late correction gives no item."""
 
@@ -62,13 +66,7 @@ class AttemptFinished(_Item):
     status: int | None
     is_error: bool
     duration_ms: int | None
-    input_tokens: int
-    cached_input_tokens: int
-    cache_write_tokens: int
-    output_tokens: int
-    cost_usd_nanos: int
-    estimated: bool
-    unpriced: bool
+    usage: CompactUsage
     at: int
     error_code: str = ""
 

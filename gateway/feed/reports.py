@@ -3,6 +3,7 @@
 from typing import Protocol
 
 import msgspec
+from msgspec.structs import astuple
 
 from gateway.feed import items
 from gateway.feed.items import Item, Target
@@ -12,11 +13,10 @@ from gateway.receipts.events import (
     CallStarted,
     ToolChecked,
     ToolStarted,
-    Usage,
     decode_event,
 )
 
-_NO_USAGE = Usage(0, 0, 0, 0, 0, estimated=False, unpriced=False)
+_NO_USAGE = items.CompactUsage(0, 0, 0, 0, 0, estimated=False, unpriced=False)
 UNKNOWN_TARGET = Target(False, "", "")
 
 
@@ -66,7 +66,6 @@ def verdict(session: SessionOwner, event: CallRefused | ToolChecked, at: int) ->
 def attempt_finished(
     session: SessionOwner, event: CallFinished, target: Target, is_last: bool, at: int
 ) -> Item:
-    usage = event.usage or _NO_USAGE
     return items.AttemptFinished(
         session.tenant_id,
         session.agent_id,
@@ -77,13 +76,7 @@ def attempt_finished(
         event.status,
         event.is_error,
         event.duration_ms,
-        usage.input_tokens,
-        usage.cached_input_tokens,
-        usage.cache_write_tokens,
-        usage.output_tokens,
-        usage.cost_usd_nanos,
-        usage.estimated,
-        usage.unpriced,
+        items.CompactUsage(*astuple(event.usage)) if event.usage else _NO_USAGE,
         at,
         event.error.code if event.error else "",
     )

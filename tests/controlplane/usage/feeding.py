@@ -2,8 +2,10 @@
 
 import time
 
+from msgspec.structs import replace
+
 from controlplane.usage.tasks import roll_up
-from gateway.feed.items import AttemptFinished, CallRefused, Target
+from gateway.feed.items import AttemptFinished, CallRefused, CompactUsage, Target
 from gateway.feed.publishing import publish
 from gateway.receipts.events import Outcome
 from tenants.models import Agent, subject_key
@@ -24,14 +26,14 @@ class Feeder:
             "outcome": Outcome.COMPLETED,
             "status": 200,
             "is_error": False,
-            **dict.fromkeys(
-                ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens"), 0
-            ),
-            **dict.fromkeys(("estimated", "unpriced"), False),
         }
+        usage = CompactUsage(0, 0, 0, 0, cost, estimated=False, unpriced=False)
+        usage = replace(
+            usage, **{name: fields.pop(name) for name in usage.__struct_fields__ if name in fields}
+        )
         who = self.tenant.pk, self.agents[agent], subject_key(self.key, subject)
         self.items.append(
-            AttemptFinished(*who, duration_ms=ms, cost_usd_nanos=cost, at=self.now - ago, **values | fields)
+            AttemptFinished(*who, duration_ms=ms, usage=usage, at=self.now - ago, **values | fields)
         )
 
     def refuse(self, name, *, agent="bot", ago=0, tool=False):

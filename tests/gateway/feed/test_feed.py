@@ -40,7 +40,7 @@ def test_the_journal_publishes_what_it_commits(recorder):
     _, found = read_after(0)
     first, second = (item for item in found if type(item) is items.AttemptFinished)
     assert first.target == second.target == items.Target(False, "m", "provider")
-    assert first.cost_usd_nanos == Session.unscoped.get(pk=one_shot).cost_usd_nanos > 0
+    assert first.usage.cost_usd_nanos == Session.unscoped.get(pk=one_shot).cost_usd_nanos > 0
     at = int(named.opened_at.timestamp())
     assert (
         items.CallRefused(tenant, str(named.id), agent, "", 1, False, "nope", "model_not_found", at) in found
