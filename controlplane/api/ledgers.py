@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from django.db import connection
 from django.db.models import QuerySet
+from django.db.models.functions import Left
 from django_filters import CharFilter, FilterSet
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
@@ -55,13 +57,19 @@ class LedgerSerializer(serializers.Serializer[Ledger]):
 
 
 class LedgerFilter(FilterSet):  # type: ignore[misc]
-    policy = CharFilter("policy__name", help_text="The policy's name.")
+    policy = CharFilter(method="by_policy", help_text="The policy's name.")
     meter = CharFilter()
     holder = CharFilter()
     period = CharFilter()
     subject = CharFilter(
         method="by_subject", help_text="A subject's name, which ledgers hold only as a digest."
     )
+
+    def by_policy(self, ledgers: QuerySet[Ledger], field: str, name: str) -> QuerySet[Ledger]:
+        if connection.vendor == "sqlite":
+            # It would walk all the tenant's names. PostgreSQL's collation may not keep these together.
+            ledgers = ledgers.filter(name__range=(f"{name}#", f"{name}$"))
+        return ledgers.filter(policy__name=name)
 
     def by_subject(self, ledgers: QuerySet[Ledger], field: str, name: str) -> QuerySet[Ledger]:
         return ledgers.filter(holder=f"subject:{subject_key(self.request.auth.tenant.journal_key(), name)}")
@@ -93,8 +101,18 @@ class AlertSerializer(serializers.Serializer[Alert]):
 
 
 class AlertFilter(FilterSet):  # type: ignore[misc]
-    policy = CharFilter("ledger__policy__name", help_text="The policy's name.")
-    holder = CharFilter("ledger__holder")
+    """With no join, which would look up the ledger of each of the tenant's alerts."""
+
+    policy = CharFilter(method="by_policy", help_text="The policy's name.")
+    holder = CharFilter(method="by_holder")
+
+    def by_policy(self, alerts: QuerySet[Alert], field: str, name: str) -> QuerySet[Alert]:
+        # A ledger's name starts with its policy's.
+        return alerts.alias(start=Left("ledger", len(name) + 1)).filter(start=f"{name}#")
+
+    def by_holder(self, alerts: QuerySet[Alert], field: str, holder: str) -> QuerySet[Alert]:
+        ledgers = Ledger.of(self.request.auth.tenant).filter(holder=holder)
+        return alerts.filter(id__in=Alert.unscoped.filter(ledger__in=ledgers).values("id"))
 
 
 class Alerts(TenantViewSet):

@@ -78,7 +78,15 @@ def test_lists_filter_and_page(rest, operator, acme, ledger):
         personal.name
     ]
     assert len(rest.get("ledgers/?policy=pace").json()["results"]) == 1
-    assert rest.get("alerts/?policy=pace").json()["results"] == []
+    for query, count in {
+        "policy=daily": 1,
+        "policy=pace": 0,
+        "policy=dai": 0,
+        "policy=Daily": 0,
+        f"holder={personal.holder}": 1,
+        "holder=tenant": 0,
+    }.items():
+        assert len(rest.get(f"alerts/?{query}").json()["results"]) == count, query
     assert "80%" not in words(operator.get("/admin/gateway/alert/?policy=pace"))
     first = rest.get("ledgers/?limit=2").json()
     assert {
