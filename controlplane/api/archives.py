@@ -51,10 +51,9 @@ class Archives(TenantViewSet):
     @extend_schema(responses={202: ArchiveSerializer})
     def create(self, request: Request, **path: str) -> Response:
         """Ask for an archive, and then read it until its `state` is no longer `building`."""
-        asked = self.get_serializer(data=request.data)
-        asked.is_valid(raise_exception=True)
+        asked = self.validated(dict(request.data))
         try:
-            archive = actions.request_archive(self.actor, self.tenant, **asked.validated_data)
+            archive = actions.request_archive(self.actor, self.tenant, **asked)
         except ValidationError as error:
             if getattr(error, "code", None) == actions.TOO_MANY:
                 raise ApiError(409, actions.TOO_MANY, error.messages[0]) from None

@@ -53,15 +53,17 @@ class TenantEndpoint(GenericViewSet[Any]):
     def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
         return super().perform_content_negotiation(request, force or self.action in self.file_actions)
 
-    def body(self) -> dict[str, Any]:
+    def body(self, *, optional: bool = False) -> dict[str, Any]:
         """The request's JSON. Read before taking the lock, and only for those who may write."""
         self.actor.require(Permission.WRITE_CONFIG, self.tenant.pk)
+        if optional and not self.request.body:
+            return {}
         if self.request.stream is None:
             raise ApiError(400, "invalid_json", "Send a JSON object as the body.")
         return dict(self.request.data)
 
-    def validated(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        serializer = self.get_serializer(data=data)
+    def validated(self, data: Mapping[str, Any], *, partial: bool = False) -> dict[str, Any]:
+        serializer = self.get_serializer(data=data, partial=partial)
         serializer.is_valid(raise_exception=True)
         return dict(serializer.validated_data)
 

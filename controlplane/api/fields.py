@@ -30,6 +30,13 @@ class Flag(serializers.BooleanField):
         return data
 
 
+class WholeNumber(serializers.IntegerField):
+    def to_internal_value(self, data: Any) -> int:
+        if type(data) is not int:
+            raise serializers.ValidationError("Use a whole number.")
+        return super().to_internal_value(data)
+
+
 class OneOf(serializers.ChoiceField):
     def to_internal_value(self, data: Any) -> str:
         choices = [str(choice) for choice in self.choices]

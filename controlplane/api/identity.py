@@ -9,8 +9,8 @@ from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import serializers
 
 from controlplane.api.base import ConfigViewSet, NamedViewSet
-from controlplane.api.fields import Flag, OneOf, StrictSerializer, Text
-from controlplane.api.keys import Scopes, WholeNumber
+from controlplane.api.fields import Flag, OneOf, StrictSerializer, Text, WholeNumber
+from controlplane.api.keys import Scopes
 from gateway.identity.revocations import describe
 from tenants.actions.editing import Edit
 from tenants.actions.issuers import retire_issuer, save_issuer

@@ -12,7 +12,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from controlplane.api.base import ConfigViewSet, TenantViewSet
-from controlplane.api.fields import OneOf, StrictSerializer, Text
+from controlplane.api.fields import OneOf, StrictSerializer, Text, WholeNumber
 from controlplane.api.members import ReadContent
 from tenants.actions.editing import Edit
 from tenants.actions.keys import (
@@ -26,13 +26,6 @@ from tenants.actions.keys import (
 from tenants.keys import MAX_SCOPES
 from tenants.models import AgentKey, Key, RestKey, SigningKey
 from tenants.roles import REST_KEY_ROLES, Permission
-
-
-class WholeNumber(serializers.IntegerField):
-    def to_internal_value(self, data: Any) -> int:
-        if type(data) is not int:
-            raise serializers.ValidationError("Use a whole number.")
-        return super().to_internal_value(data)
 
 
 class Scopes(serializers.ListField):
@@ -141,8 +134,7 @@ class AgentKeys(KeyViewSet):
     @action(detail=True, methods=["post"])
     def rotate(self, request: Request, **path: str) -> Response:
         """Make a key like this one. This one expires once the overlap has passed."""
-        self.actor.require(Permission.WRITE_CONFIG, self.tenant.pk)
-        values = self.validated(self.body() if request.body else {})
+        values = self.validated(self.body(optional=True))
         overlap = timedelta(seconds=values.pop("overlap_seconds"))
 
         def change(edit: Edit) -> Mapping[str, Any]:

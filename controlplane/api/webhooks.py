@@ -15,7 +15,7 @@ from rest_framework.response import Response
 
 from controlplane.api.base import NamedViewSet, TenantViewSet
 from controlplane.api.errors import ApiError
-from controlplane.api.fields import Flag, OneOf, StrictSerializer, Text
+from controlplane.api.fields import Flag, OneOf, StrictSerializer, Text, WholeNumber
 from controlplane.api.filters import FlagFilter, NamedFilter
 from controlplane.webhooks.log import deliveries_of, to_webhook
 from controlplane.webhooks.notices import EVENTS
@@ -55,7 +55,7 @@ class WebhookWithSecretSerializer(WebhookSerializer):
 
 @extend_schema_serializer(component_name="SecretRotation")
 class RotationSerializer(StrictSerializer):
-    overlap_hours = serializers.IntegerField(
+    overlap_hours = WholeNumber(
         min_value=0,
         max_value=actions.MAX_OVERLAP_HOURS,
         default=actions.OVERLAP_HOURS,
@@ -96,11 +96,9 @@ class Webhooks(NamedViewSet):
     serializer_class = WebhookSerializer
     filterset_class = WebhookFilter
 
-    def validated(self, data: Mapping[str, Any]) -> dict[str, Any]:
+    def validated(self, data: Mapping[str, Any], *, partial: bool = False) -> dict[str, Any]:
         # A change may leave out the URL, which nobody can read back.
-        serializer = self.get_serializer(data=data, partial=self.action == "partial_update")
-        serializer.is_valid(raise_exception=True)
-        return dict(serializer.validated_data)
+        return super().validated(data, partial=self.action == "partial_update")
 
     def save(self, edit: Edit, values: Mapping[str, Any]) -> Webhook:
         return actions.save_webhook(edit, **values)
@@ -115,8 +113,7 @@ class Webhooks(NamedViewSet):
     @action(detail=True, methods=["post"])
     def rotate(self, request: Request, **path: str) -> Response:
         """Replace the secret, and give the new one once."""
-        self.actor.require(Permission.WRITE_CONFIG, self.tenant.pk)
-        rotation = RotationSerializer(data=self.body() if request.body else {})
+        rotation = RotationSerializer(data=self.body(optional=True))
         rotation.is_valid(raise_exception=True)
 
         def change(edit: Edit) -> Mapping[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from datetime import timedelta
 
-from django.core.exceptions import BadRequest, ValidationError
+from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import path
@@ -95,17 +95,13 @@ class UsagePage(TenantView):
         if not question.is_valid():
             return self.page("dashboard/usage/usage.html", status=400, **shared)
         report = Report(self.tenant, subject, question)
-        try:
-            page = report.page(request)
-        except ValidationError as error:
-            raise BadRequest(error.messages[0]) from None
         return self.page(
             "dashboard/usage/usage.html",
             status=200,
             **shared,
             is_backfilling=_is_backfilling(),
             report=report,
-            page=page,
+            page=report.page(request),
         )
 
 

@@ -10,7 +10,7 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.utils.http import content_disposition_header
 
-from controlplane.dashboard.paging import PAGE_SIZE, Page, page_at
+from controlplane.dashboard.paging import PAGE_SIZE, BadCursor, Page, page_at
 from controlplane.usage.counting import MAX_NAME_LENGTH
 from controlplane.usage.figures import MAX_DAYS, Figures, total
 from controlplane.usage.reading import Stretch, both_kinds
@@ -79,12 +79,8 @@ class Group(NamedTuple):
 class Report:
     def __init__(self, tenant: Tenant, subject_key: str | None, question: Question) -> None:
         asked = question.cleaned_data
-        self.by, self.since, self.until, self.only = (
-            asked["by"],
-            asked["since"],
-            asked["until"],
-            asked["only"],
-        )
+        self.by, self.only = asked["by"], asked["only"]
+        self.since, self.until = asked["since"], asked["until"]
         self._slug = tenant.slug
         start, end = (self.since - _EPOCH).days * DAY, ((self.until - _EPOCH).days + 1) * DAY
         self._stretch = Stretch(tenant.pk, subject_key, DAY, start, end)
@@ -105,7 +101,7 @@ class Report:
         try:
             skip = forms.IntegerField(min_value=0, max_value=10**9).clean(request.GET.get("cursor") or 0) or 0
         except forms.ValidationError:
-            raise forms.ValidationError({"cursor": "This is not a cursor of this list."}) from None
+            raise BadCursor from None
         groups: list[Any] = self.groups(skip, size + 1)
         following = page_at(request, skip + size) if len(groups) > size else None
         return Page(groups[:size], following, is_newest_first=False)
