@@ -14,7 +14,7 @@ from controlplane.api.fields import AMOUNT_SCHEMA, exact_numbers
 from controlplane.ledgers import spent_now
 from gateway.ledgers.meters import in_units
 from gateway.models import Alert, Ledger
-from tenants.models import subject_key
+from tenants.models import Policy, subject_key
 from tenants.roles import Permission
 
 _METER = "usd, tokens, turns, tool_calls, tool:{pattern}, payout:{name}, requests or concurrent."
@@ -69,7 +69,9 @@ class LedgerFilter(FilterSet):  # type: ignore[misc]
         if connection.vendor == "sqlite":
             # It would walk all the tenant's names. PostgreSQL's collation may not keep these together.
             ledgers = ledgers.filter(name__range=(f"{name}#", f"{name}$"))
-        return ledgers.filter(policy__name=name)
+        # By id, so that PostgreSQL can tell a policy with few ledgers from one with many.
+        named = Policy.of(self.request.auth.tenant).filter(name=name)
+        return ledgers.filter(policy__in=list(named.values_list("pk", flat=True)))
 
     def by_subject(self, ledgers: QuerySet[Ledger], field: str, name: str) -> QuerySet[Ledger]:
         return ledgers.filter(holder=f"subject:{subject_key(self.request.auth.tenant.journal_key(), name)}")
