@@ -6,9 +6,11 @@ from gateway import halts
 from gateway.journal import heads
 from gateway.journal.attempts import (
     Check,
+    FirstEvent,
     Intent,
     Result,
     record_check,
+    refused,
     start_attempt,
 )
 from gateway.journal.batch import Batch, Needs, Placed
@@ -23,14 +25,9 @@ from gateway.ledgers.admission import Admission
 from gateway.ledgers.demands import Demand
 from gateway.ledgers.shortfalls import Lack
 from gateway.receipts.events import (
-    UNLINKED,
     CallRefused,
-    CallStarted,
-    Failure,
     McpOpened,
     StopReason,
-    ToolChecked,
-    ToolStarted,
 )
 from gateway.refusals import Refusal
 from tenants.snapshot import EvidenceKeys, Principal
@@ -39,7 +36,6 @@ _PLAIN = (CallRefused, McpOpened)
 _STOPPED = StopReason.STOPPED.value
 
 First = Intent | ToolIntent | Check | CallRefused | McpOpened
-FirstEvent = CallStarted | ToolStarted | ToolChecked | CallRefused | McpOpened
 
 
 class Setting(msgspec.Struct, frozen=True, gc=False):
@@ -164,7 +160,7 @@ class Begin(msgspec.Struct):
         # Under the stopped name, so that no client takes up the one-shot's.
         placed = Placed(session.head.id, stopped.head.name)
         self.written, self.refusal = (placed, session.head.event_count), halts.session_stopped()
-        session.append(_as_refused(self.event, self.refusal), batch.time)
+        session.append(refused(self.event, self.refusal), batch.time)
         return placed
 
     def _admission(self, batch: Batch) -> Admission | None:
@@ -196,19 +192,3 @@ class Begin(msgspec.Struct):
         if not self.session_name:
             session.begin_closing(StopReason.ONE_SHOT.value)
         return session
-
-
-def _as_refused(event: FirstEvent, refusal: Refusal) -> CallRefused:
-    match event:
-        case CallStarted() | CallRefused():
-            kind, model = event.kind, event.model
-        case ToolStarted():
-            kind, model = event.method, None
-        case ToolChecked():
-            kind, model = "tool_check", None
-        case McpOpened():
-            kind, model = "initialize", None
-    error, status = Failure(refusal.code.value, refusal.message), refusal.code.status
-    return CallRefused(
-        *UNLINKED, event.call, event.config_version, event.key, kind, status, error, model, event.token
-    )

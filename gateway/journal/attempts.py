@@ -23,11 +23,14 @@ from gateway.receipts.events import (
     ContentRefs,
     Failure,
     Finding,
+    McpOpened,
     Outcome,
     ToolChecked,
     ToolStarted,
 )
 from gateway.refusals import Refusal
+
+FirstEvent = CallStarted | ToolStarted | ToolChecked | CallRefused | McpOpened
 
 
 class Intent(msgspec.Struct):
@@ -82,7 +85,7 @@ def start_attempt(
     event.findings = [*intent.findings, *admission.findings()] if admission else list(intent.findings)
     if admission and admission.obstacle:
         refusal = admission.refuse()
-        session.append(refused(event, event.kind, event.model, refusal), batch.time)
+        session.append(refused(event, refusal, event.findings), batch.time)
         return refusal
     if admission:
         holds = _place_holds(intent, admission)
@@ -147,18 +150,25 @@ def _place_holds(intent: Intent, admission: Admission) -> bytes:
     return encode_holds(Holds(event.hold, holds))
 
 
-def refused(
-    started: CallStarted | ToolStarted, kind: str, model: str | None, refusal: Refusal
-) -> CallRefused:
+def refused(event: FirstEvent, refusal: Refusal, findings: Sequence[Finding] = ()) -> CallRefused:
+    match event:
+        case CallStarted() | CallRefused():
+            kind, model = event.kind, event.model
+        case ToolStarted():
+            kind, model = event.method, None
+        case ToolChecked():
+            kind, model = "tool_check", None
+        case McpOpened():
+            kind, model = "initialize", None
     return CallRefused(
         *UNLINKED,
-        call=started.call,
-        config_version=started.config_version,
-        key=started.key,
+        call=event.call,
+        config_version=event.config_version,
+        key=event.key,
         kind=kind,
         status=refusal.code.status,
         error=Failure(refusal.code.value, refusal.message),
         model=model,
-        token=started.token,
-        findings=started.findings,
+        token=event.token,
+        findings=list(findings),
     )

@@ -47,7 +47,7 @@ def start_tool_call(
     event.findings = [*intent.findings, *admission.findings()] if admission else list(intent.findings)
     refusal = admission.refuse() if admission and admission.obstacle else intent.denial
     if refusal and event.tool is None:
-        session.append(refused(event, event.method, None, refusal), batch.time)
+        session.append(refused(event, refusal, event.findings), batch.time)
         return refusal
     event.content = store_roles(session, intent.pieces)
     if refusal:
