@@ -11,7 +11,7 @@ from unfold.widgets import UnfoldAdminPasswordWidget, UnfoldBooleanSwitchWidget
 from controlplane.admin.base import ConfigAdmin, Form
 from controlplane.admin.spec_fields import by_form_field, form_fields
 from tenants.actions.backends import SETTINGS, read_settings, retire_backend, save_backend
-from tenants.actions.editing import Edit, refuse_if_taken
+from tenants.actions.editing import Edit
 from tenants.models import TOOL_KINDS, Backend
 from tenants.policies.reading import InvalidSpec, read_written
 from tenants.policies.shapes import given_fields
@@ -59,8 +59,6 @@ class BackendAdmin(ConfigAdmin):
 
     def save(self, edit: Edit, form: Form, formsets: list[Any]) -> Backend:
         draft: Backend = form.instance
-        if draft.pk is None:
-            refuse_if_taken(Backend.active(edit.tenant).filter(name=draft.name), "name")
         api_key = form.cleaned_data["api_key"] or None
         if form.cleaned_data["remove_api_key"]:
             if api_key:

@@ -14,7 +14,7 @@ from unfold.admin import ModelAdmin
 
 from controlplane.accounts.actors import operator_actor
 from controlplane.admin.staleness import refuse_if_stale, state_seen
-from tenants.actions.editing import Edit, editing
+from tenants.actions.editing import Edit, editing, refuse_if_taken
 from tenants.models import Configured, Retirable, Tenant, User
 
 Form = forms.ModelForm[Any]
@@ -177,6 +177,8 @@ class ConfigAdmin(BaseAdmin):
                 if stored is None:
                     raise ValidationError(f"This {form.instance.noun} has just been removed.")
                 refuse_if_stale(request, stored)
+            elif "name" in self.identity:
+                refuse_if_taken(self.model.active(edit.tenant).filter(name=form.instance.name), "name")
             return self.save(edit, form, formsets)
 
     def delete_queryset(self, request: HttpRequest, queryset: models.QuerySet[Any]) -> None:

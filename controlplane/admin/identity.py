@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from django import forms
-from django.core.exceptions import ValidationError
 from unfold.widgets import (
     UnfoldAdminCheckboxSelectMultipleWidget,
     UnfoldAdminSelectWidget,
@@ -16,25 +15,19 @@ from controlplane.admin.base import ConfigAdmin, Form
 from controlplane.admin.endless import EndlessAdmin
 from controlplane.admin.keys import ScopesField
 from gateway.identity.revocations import receipt_of
-from tenants.actions.editing import Edit, refuse_if_taken
+from tenants.actions.editing import Edit
 from tenants.actions.issuers import retire_issuer, save_issuer
 from tenants.actions.revocations import TARGETS, revoke
 from tenants.models import Agent, Issuer, Revocation
 
 
-class IssuerForm(Form):
+class IssuerForm(choices.WithinTenant):
     agents = choices.MultipleChoice(
         choices.active(Agent),
         widget=UnfoldAdminCheckboxSelectMultipleWidget,
         help_text="The agents that its JWTs may be.",
     )
     scopes = ScopesField()
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        field = self.fields["agents"]
-        if self.instance.pk and isinstance(field, choices.MultipleChoice):
-            field.queryset = choices.active(Agent, tenant=self.instance.tenant_id)
 
 
 class IssuerAdmin(ConfigAdmin):
@@ -60,15 +53,9 @@ class IssuerAdmin(ConfigAdmin):
 
     def save(self, edit: Edit, form: Form, formsets: list[Any]) -> Issuer:
         draft: Issuer = form.instance
-        if draft.pk is None:
-            refuse_if_taken(Issuer.active(edit.tenant).filter(name=draft.name), "name")
-        agents: list[Agent] = list(form.cleaned_data["agents"])
-        for agent in agents:
-            # Actions take names, and would read it as this tenant's agent of the same name.
-            if agent.tenant_id != edit.tenant.pk:
-                raise ValidationError({"agents": f'The agent "{agent}" belongs to {agent.tenant.slug}.'})
+        agents = [choices.name_of(edit, agent, "agents") for agent in form.cleaned_data["agents"]]
         settings = {name: getattr(draft, name) for name in Issuer.SETTINGS}
-        return save_issuer(edit, agents=[agent.name for agent in agents], **settings)
+        return save_issuer(edit, agents=agents, **settings)
 
     def remove(self, edit: Edit, obj: Issuer) -> None:
         retire_issuer(edit, obj)
@@ -76,7 +63,7 @@ class IssuerAdmin(ConfigAdmin):
 
 class RevocationForm(Form):
     kind = forms.ChoiceField(
-        choices=[("", "---------"), *((kind.value, kind.label) for kind in TARGETS)],
+        choices=[("", "Select value"), *((kind.value, kind.label) for kind in TARGETS)],
         widget=UnfoldAdminSelectWidget,
     )
     target = forms.CharField(

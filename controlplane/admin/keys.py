@@ -68,6 +68,13 @@ class AgentKeyForm(Form):
     agent = choices.Choice(choices.active(Agent), widget=UnfoldAdminSelectWidget)
     scopes = ScopesField()
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # The theme gives the two halves no labels.
+        if expiry := self.fields.get("expires_at"):
+            for half, name in zip(expiry.widget.widgets, ("date", "time"), strict=True):
+                half.attrs["aria-label"] = f"Expiry {name}"
+
 
 class AgentKeyAdmin(KeyAdmin):
     form = AgentKeyForm

@@ -9,7 +9,7 @@ from django.utils.text import Truncator
 
 from controlplane.admin.base import ConfigAdmin, Form
 from controlplane.admin.spec_fields import Lines, by_form_field, form_fields
-from tenants.actions.editing import Edit, refuse_if_taken
+from tenants.actions.editing import Edit
 from tenants.actions.policies import retire_policy, save_policy
 from tenants.models import Policy
 from tenants.policies.kinds import KINDS, read_spec
@@ -71,8 +71,6 @@ class PolicyAdmin(ConfigAdmin):
     def save(self, edit: Edit, form: Form, formsets: list[Any]) -> Policy:
         assert isinstance(form, PolicyForm)
         draft: Policy = form.instance
-        if draft.pk is None:
-            refuse_if_taken(Policy.active(edit.tenant).filter(name=draft.name), "name")
         spec = {name: form.cleaned_data[name] for name in fields_of(KINDS[form.kind])}
         agents = form.cleaned_data["agents"]
         try:

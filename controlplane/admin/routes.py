@@ -12,7 +12,7 @@ from unfold.widgets import UnfoldAdminIntegerFieldWidget, UnfoldAdminSelectWidge
 
 from controlplane.admin import choices
 from controlplane.admin.base import ConfigAdmin, Form
-from tenants.actions.editing import Edit, refuse_if_taken
+from tenants.actions.editing import Edit
 from tenants.actions.routes import MAX_TARGETS, retire_route, save_route
 from tenants.models import PRICE_PARTS, SERVED_MODEL_KINDS, Backend, ModelRoute, RouteTarget
 
@@ -101,10 +101,8 @@ class RouteAdmin(ConfigAdmin):
 
     def save(self, edit: Edit, form: Form, formsets: list[Any]) -> ModelRoute:
         draft: ModelRoute = form.instance
-        if draft.pk is None:
-            refuse_if_taken(ModelRoute.active(edit.tenant).filter(name=draft.name), "name")
         rows = [row.cleaned_data for row in formsets[0].ordered_forms]
-        targets = [(choices.backend_name(edit, row["backend"], "targets"), row["model"]) for row in rows]
+        targets = [(choices.name_of(edit, row["backend"], "targets"), row["model"]) for row in rows]
         return save_route(edit, name=draft.name, targets=targets, price=draft.price)
 
     def remove(self, edit: Edit, obj: ModelRoute) -> None:

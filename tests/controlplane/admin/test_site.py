@@ -3,12 +3,13 @@
 import re
 
 import pytest
+from django.contrib.admin.options import ActionLocation
 
 from controlplane.admin.base import BaseAdmin
 from controlplane.admin.site import site
 from controlplane.admin.tables import TableAdmin
 from gateway.models import Receipt, Session
-from tenants.models import Change, SigningKey, User
+from tenants.models import Change, SigningKey, Tenant, User
 
 
 def list_url(model):
@@ -41,6 +42,17 @@ def test_evidence_is_read_only(operator, closed, model):
         assert operator.post(list_url(model) + path, {"post": "yes"}).status_code == 403
     operator.post(list_url(model), {"action": "delete_selected", "_selected_action": pk, "post": "yes"})
     assert model.unscoped.count() == rows
+
+
+def test_actions_run_only_from_a_list(operator, acme):
+    """Only there are they atomic, with their refusals reported."""
+    page = operator.get(f"{list_url(Tenant)}{acme.pk}/change/")
+    for each in site._registry.values():
+        assert each.get_actions(page.wsgi_request, ActionLocation.CHANGE_FORM) == {}, each
+    for action in ("delete_selected", "suspend_selected"):
+        form = {"CHANGE_FORM-action": action, "action": action, "_selected_action": acme.pk, "post": "yes"}
+        operator.post(f"{list_url(Tenant)}{acme.pk}/change/", form | {"name": acme.name})
+    assert Tenant.objects.get().config_version == acme.config_version
 
 
 def test_users_are_never_deleted(operator):
