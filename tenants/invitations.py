@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from tenants.models import Configured, RestKey, User
 from tenants.roles import Role
+from tenants.tables.members import overruling
 
 
 class Invitation(Configured):
@@ -36,5 +37,4 @@ class Invitation(Configured):
         return self.expires_at <= timezone.now()
 
     def describe(self) -> dict[str, Any]:
-        content = {} if self.read_content is None else {"read_content": self.read_content}
-        return {"email": self.email, "role": self.role, "mailed": self.mailed} | content
+        return {"email": self.email, "role": self.role, "mailed": self.mailed} | overruling(self.read_content)
