@@ -24,7 +24,7 @@ def actor_now(tenant_id: int, user_id: int | None, rest_key_id: int | None) -> A
 
 def require_unchanged(actor: Actor, tenant_id: int) -> None:
     """For a member or REST key. Call it under the tenant's lock, which every change to either takes."""
-    now = actor_now(tenant_id, actor.user_id, actor.rest_key_id)
+    now = (actor.user_id or actor.rest_key_id) and actor_now(tenant_id, actor.user_id, actor.rest_key_id)
     if not (now and (now.is_operator or (now.role, now.read_content) == (actor.role, actor.read_content))):
         raise PermissionDenied(_CHANGED)
 

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import msgspec
 from django import forms
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
@@ -14,6 +13,7 @@ from controlplane.dashboard.configuration.key_forms import ScopeFields, initial_
 from controlplane.dashboard.editors import ConfigView, Editor, Listing, Removal
 from controlplane.dashboard.forms import Form, Lines, NamedForm, Rows
 from controlplane.dashboard.pickers import Choices, Names
+from gateway.policy.json_text import read_strictly
 from tenants.actions.editing import Edit
 from tenants.actions.issuers import retire_issuer, save_issuer
 from tenants.models import Issuer
@@ -61,8 +61,8 @@ class IssuerForm(NamedForm, ScopeFields):
     def clean_jwks(self) -> Any:
         text = self.cleaned_data["jwks"].removeprefix("\N{BYTE ORDER MARK}")
         try:
-            return msgspec.json.decode(text) if text else None
-        except msgspec.DecodeError, RecursionError:
+            return read_strictly(text.encode()) if text else None
+        except ValueError:
             raise ValidationError('This is not JSON. A JWKS starts with {"keys": [.') from None
 
     def clean_required_claims(self) -> dict[str, list[str]]:

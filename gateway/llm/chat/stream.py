@@ -3,11 +3,12 @@
 import json
 from typing import Any
 
+from gateway.http.json_limits import is_nested_deeper_than
 from gateway.http.sse import Frame
 from gateway.llm.chat.deltas import PART_BYTES, Parts, joined, merge
 from gateway.llm.chat.replies import as_object, as_objects, error_status, read_reply
 from gateway.llm.codec import Verdict
-from gateway.llm.limits import MAX_CHOICES, MAX_REPLY_BYTES, MAX_TOOL_CALLS
+from gateway.llm.limits import MAX_CHOICES, MAX_REPLY_BYTES, MAX_REPLY_NESTING, MAX_TOOL_CALLS
 from gateway.llm.view import Reply
 from gateway.refusals import Code, Refusal
 
@@ -66,6 +67,9 @@ class ChatStreamReader:
             raise Refusal(
                 Code.UPSTREAM_INVALID_REPLY, "The upstream sent an event that is not JSON."
             ) from None
+        could_be_deep = data.count("{") + data.count("[") > MAX_REPLY_NESTING
+        if could_be_deep and is_nested_deeper_than(MAX_REPLY_NESTING, chunk):
+            raise too_large("an event that is nested too deeply")
         return Verdict.RELAY if self._continue_text(chunk) else self._read_chunk(as_object(chunk))
 
     def reply(self) -> Reply:

@@ -9,7 +9,6 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from gateway.http.json_limits import is_nested_deeper_than
 from gateway.http.sse import MAX_FRAME_BYTES, Frame
 from gateway.llm.chat.deltas import GROWING_FIELDS
 from gateway.llm.chat.replies import as_object, as_objects, as_text
@@ -23,7 +22,7 @@ from gateway.llm.chat.reviewing import (
 from gateway.llm.chat.stream import ENVELOPE_FIELDS, decode_json, too_large
 from gateway.llm.chat.texts import CALL_FIELDS, Path, field_of, is_signed_reasoning, map_texts, signed_field
 from gateway.llm.codec import Review, Verdict
-from gateway.llm.limits import MAX_REPLY_NESTING, MAX_STREAMED_TEXTS
+from gateway.llm.limits import MAX_STREAMED_TEXTS
 from gateway.llm.view import Reply, Request
 from gateway.policy.json_text import encode_json, read_strictly
 from gateway.policy.text_stream import TextStream
@@ -233,10 +232,6 @@ def _read(frame: Frame) -> tuple[dict[str, Any], bool]:
         chunk, is_plain = read_strictly(data.encode()), True
     except ValueError:
         chunk, is_plain = decode_json(data)[0], False
-    if data.count("{") + data.count("[") > MAX_REPLY_NESTING and is_nested_deeper_than(
-        MAX_REPLY_NESTING, chunk
-    ):
-        raise too_large("an event that is nested too deeply")
     return as_object(chunk), is_plain and type(chunk) is dict
 
 

@@ -10,7 +10,7 @@ from gateway.llm import estimates
 from gateway.llm.chat.replies import read_usage
 from gateway.llm.codec import Verdict
 from gateway.llm.dialects import CHAT
-from gateway.llm.limits import MAX_TOOL_CALLS
+from gateway.llm.limits import MAX_REPLY_NESTING, MAX_TOOL_CALLS
 from gateway.llm.view import Stop, Tokens, ToolCall
 from gateway.refusals import Refusal
 from tenants.snapshot import Backend
@@ -87,6 +87,25 @@ def test_a_stream_may_not_make_endless_tool_calls():
     assert len(assemble(*calls[:-1]).messages[0].tool_calls) == MAX_TOOL_CALLS
     with pytest.raises(Refusal, match="tool calls"):
         assemble(*calls)
+
+
+@pytest.mark.parametrize(
+    "chunk",
+    [
+        '{"choices": [{"delta": {"content": "a"}}], "system_fingerprint": DEEP}',
+        '{"choices": [], "usage": {"more": DEEP}}',
+        '{"choices": [{"delta": {"annotations": DEEP}}]}',
+    ],
+)
+def test_a_streams_events_are_nested_no_deeper_than_a_whole_reply(chunk):
+    def read(levels):
+        frame = Frame(b"", chunk.replace("DEEP", "[" * levels + "]" * levels))
+        return CHAT.stream_reader(request_of()).read(frame)
+
+    assert read(MAX_REPLY_NESTING - 4) is Verdict.RELAY
+    for levels in (MAX_REPLY_NESTING, 5000):
+        with pytest.raises(Refusal, match="nested too deeply"):
+            read(levels)
 
 
 def test_reasoning_and_unknown_fields_are_kept():
