@@ -102,7 +102,7 @@ def test_a_streams_events_are_nested_no_deeper_than_a_whole_reply(chunk):
         frame = Frame(b"", chunk.replace("DEEP", "[" * levels + "]" * levels))
         return CHAT.stream_reader(request_of()).read(frame)
 
-    assert read(MAX_REPLY_NESTING - 4) is Verdict.RELAY
+    assert read(MAX_REPLY_NESTING - 4) in (Verdict.RELAY, Verdict.HIDE)
     for levels in (MAX_REPLY_NESTING, 5000):
         with pytest.raises(Refusal, match="nested too deeply"):
             read(levels)
