@@ -1,6 +1,7 @@
 """Real servers, called over real sockets. Only the model provider is a stand-in."""
 
 import itertools
+import shutil
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
@@ -15,14 +16,31 @@ from tests.support.tenants import Operator, Tenant
 _redis_databases = itertools.cycle(range(16))
 
 
+@pytest.fixture(scope="session")
+def migrated_folder(tmp_path_factory):
+    """Migrating takes seconds, so most installs start from a copy of empty tables."""
+    install = Install(tmp_path_factory.mktemp("migrated"))
+    install.run("migrate")
+    return install.folder / "data"
+
+
+@pytest.fixture(scope="session")
+def new_migrated_database(tmp_path_factory, postgres):
+    url = postgres.new_database()
+    Install(tmp_path_factory.mktemp("migrated"), DATABASE_URL=url).run("migrate")
+    return partial(postgres.new_database, like=url)
+
+
 @contextmanager
 def installed(request, folder, provider, mode, **environment):
     """An install with the standard tenant. In production mode, its Celery worker is running."""
     if mode == "production":
-        environment.setdefault("DATABASE_URL", request.getfixturevalue("postgres").new_database())
+        environment.setdefault("DATABASE_URL", request.getfixturevalue("new_migrated_database")())
         environment.setdefault(
             "REDIS_URL", request.getfixturevalue("redis_server").url(next(_redis_databases))
         )
+    if "DATABASE_URL" not in environment:
+        shutil.copytree(request.getfixturevalue("migrated_folder"), folder / "data")
     with Install(folder, **environment) as install:
         install.apply(standard_config(provider.url))
         if mode == "production":

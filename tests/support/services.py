@@ -74,11 +74,11 @@ class Postgres(Service):
     def url(self, database="postgres"):
         return f"postgresql://countersign@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self):
-        """Create an empty database and return its URL."""
+    def new_database(self, like="template1"):
+        """Create a database and return its URL. It is empty, or a copy of the one whose URL is `like`."""
         name = f"countersign_{next(self.numbers)}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {like.rpartition('/')[2]}")
         return self.url(name)
 
     def prepare(self):
