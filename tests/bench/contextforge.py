@@ -26,6 +26,8 @@ SETTINGS = {
     "LOG_LEVEL": "ERROR",
     "CACHE_TYPE": "memory",
     "DB_POOL_PRE_PING": "false",
+    # Its default pool has fewer connections than the load, and then calls time out.
+    "DB_MAX_OVERFLOW": "20",
     "SSRF_ALLOW_LOCALHOST": "true",
     "PLATFORM_ADMIN_EMAIL": ADMIN,
     # With sessions it keeps its own to the upstream open, and without them it opens one for each call.
@@ -38,7 +40,8 @@ DEFAULT_USER_PASSWORD"""
 class ContextForge(Peer):
     name = "contextforge"
     title = "ContextForge"
-    serves_chat = serves_modern_mcp = False
+    # A page of its lists holds at most 1,000 tools.
+    serves_chat = serves_modern_mcp = serves_long_lists = False
 
     folder = INSTALLS / f"contextforge-{VERSION}"
 

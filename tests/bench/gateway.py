@@ -16,7 +16,7 @@ class Endpoint:
 class Gateway:
     name: str
     title: str
-    serves_chat = serves_mcp = serves_modern_mcp = True
+    serves_chat = serves_mcp = serves_modern_mcp = serves_long_lists = True
 
     def install(self):
         """Fetch what is missing, while the network is still there, and describe the version."""

@@ -10,6 +10,7 @@ from tests.bench.countersign import Countersign
 from tests.bench.gateway import NoGateway
 from tests.bench.peers import Peer, Portkey
 from tests.bench.rows import ROWS, cpu_microseconds_per_chunk
+from tests.bench.tool_work import ToolList
 
 DISTURBED = 0.1
 KEPT_UNDER_POLICIES = 0.8
@@ -106,6 +107,8 @@ class Report:
 def applies(gateway, row):
     if row.with_policies:
         return isinstance(gateway, Countersign)
+    if isinstance(row.work, ToolList) and not gateway.serves_long_lists:
+        return False
     if row.is_mcp:
         return gateway.serves_mcp and (gateway.serves_modern_mcp or not row.work.is_modern)
     return gateway.serves_chat and not (
