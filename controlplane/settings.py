@@ -231,6 +231,7 @@ UNFOLD = {
     "SITE_SYMBOL": "verified",
     "SITE_FAVICONS": [{"rel": "icon", "href": f"{STATIC_URL}countersign/icon.svg"}],
     "STYLES": [f"{STATIC_URL}countersign/admin.css"],
+    "SCRIPTS": [f"{STATIC_URL}countersign/admin.js"],
     "SHOW_HISTORY": False,
     "SIDEBAR": {"navigation": "controlplane.admin.sidebar.navigation"},
     "COLORS": {
