@@ -21,7 +21,7 @@ from tests.bench.measure import measure
 from tests.bench.peers import LiteLLM, Peer, Portkey
 from tests.bench.postgres import CountersignOnPostgres
 from tests.bench.processes import ROOT, running
-from tests.bench.report import Report, applies, number
+from tests.bench.report import Report, number
 from tests.bench.rows import ROWS
 from tests.support.installs import INSTALLS
 from tests.support.processes import free_port
@@ -76,7 +76,7 @@ def upstream():
 
 def take_turn(gateway, upstream_url, report, options):
     """Starts a gateway afresh, measures every row and stops it, so that no idle one shares the core."""
-    rows = [row for row in report.rows if applies(gateway, row)]
+    rows = [row for row in report.rows if gateway.serves(row)]
     timing = {"seconds": options.seconds, "warmup": options.warmup}
     with scratch_folder() as folder, ExitStack() as stack:
         try:
@@ -112,7 +112,7 @@ def main():
         raise BenchError("The benchmark needs two cores: one for the gateway and one for the load.")
     rows = [row for row in ROWS.values() if {row.name, "mcp" if row.is_mcp else "chat"} & set(options.rows)]
     chosen = [kind() for name, kind in GATEWAYS.items() if name in options.only]
-    gateways = [gateway for gateway in chosen if any(applies(gateway, row) for row in rows)]
+    gateways = [gateway for gateway in chosen if any(gateway.serves(row) for row in rows)]
     if not gateways:
         raise BenchError("None of these rows applies to these gateways.")
     versions = [gateway.install() for gateway in gateways]

@@ -9,6 +9,7 @@ from tests.bench.gateway import Endpoint
 from tests.bench.peers import PEER_PYTHON, Peer, run_peer
 from tests.bench.processes import http, output_of
 from tests.bench.tool_server import BACKENDS
+from tests.bench.tool_work import ToolCall
 from tests.support.installs import INSTALLS, from_pypi
 from tests.support.processes import free_port
 
@@ -40,10 +41,12 @@ DEFAULT_USER_PASSWORD"""
 class ContextForge(Peer):
     name = "contextforge"
     title = "ContextForge"
-    # A page of its lists holds at most 1,000 tools.
-    serves_chat = serves_modern_mcp = serves_long_lists = False
 
     folder = INSTALLS / f"contextforge-{VERSION}"
+
+    def serves(self, row):
+        # No list, since a page of its lists holds at most 1,000 tools.
+        return super().serves(row) and isinstance(row.work, ToolCall) and not row.work.is_modern
 
     def install(self):
         packages = [f"mcp-contextforge-gateway=={VERSION}", "httptools", "uvloop"]

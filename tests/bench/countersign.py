@@ -31,6 +31,9 @@ class Countersign(Gateway):
     name = "countersign"
     title = "Countersign"
 
+    def serves(self, row):
+        return True
+
     def install(self):
         version = output_of([COMMAND, "--version"])
         python = platform.python_version()

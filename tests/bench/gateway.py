@@ -3,6 +3,8 @@
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from tests.bench.rows import cpu_microseconds_per_chunk
+
 
 @dataclass(frozen=True)
 class Endpoint:
@@ -16,7 +18,9 @@ class Endpoint:
 class Gateway:
     name: str
     title: str
-    serves_chat = serves_mcp = serves_modern_mcp = serves_long_lists = True
+
+    def serves(self, row):
+        return not row.with_policies
 
     def install(self):
         """Fetch what is missing, while the network is still there, and describe the version."""
@@ -42,6 +46,9 @@ class NoGateway(Gateway):
 
     name = "upstream"
     title = "Upstream alone"
+
+    def serves(self, row):
+        return super().serves(row) and row.figure is not cpu_microseconds_per_chunk
 
     def install(self):
         return ""

@@ -35,9 +35,11 @@ def run_peer(command, log, ready_url, **environment):
 class Portkey(Peer):
     name = "portkey"
     title = "Portkey"
-    serves_mcp = False
 
     folder = INSTALLS / f"portkey-{PORTKEY_VERSION}"
+
+    def serves(self, row):
+        return super().serves(row) and not row.is_mcp
 
     def install(self):
         packages = [f"@portkey-ai/gateway@{PORTKEY_VERSION}", f"@hono/node-server@{HONO_SERVER_VERSION}"]

@@ -7,10 +7,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from tests.bench.countersign import Countersign
-from tests.bench.gateway import NoGateway
 from tests.bench.peers import Peer, Portkey
-from tests.bench.rows import ROWS, cpu_microseconds_per_chunk
-from tests.bench.tool_work import ToolList
+from tests.bench.rows import ROWS
 
 DISTURBED = 0.1
 KEPT_UNDER_POLICIES = 0.8
@@ -67,7 +65,7 @@ class Report:
         if any(gateway.name == Countersign.name for gateway in self.gateways):
             for row, peer in itertools.product(self.rows, peers.values()):
                 target = int(row.must_match_portkey) if isinstance(peer, Portkey) else row.lead
-                if target and applies(peer, row):
+                if target and peer.serves(row):
                     yield from self._shortfall(row, peer, target)
 
     def _shortfall(self, row, peer, target):
@@ -90,7 +88,7 @@ class Report:
 
     def _cell(self, gateway, row):
         if not (figures := self._figures(gateway, row)):
-            return "failed" if applies(gateway, row) else "n/a"
+            return "failed" if gateway.serves(row) else "n/a"
         spread = f" ({number(min(figures))} to {number(max(figures))})" if len(figures) > 1 else ""
         return number(statistics.median(figures)) + spread
 
@@ -102,18 +100,6 @@ class Report:
         worst = max((run.disturbance for runs in self.runs.values() for run in runs), default=0)
         if worst > DISTURBED:
             yield f"**Not a quiet machine:** other programs took up to {worst:.0%} of the measured core."
-
-
-def applies(gateway, row):
-    if row.with_policies:
-        return isinstance(gateway, Countersign)
-    if isinstance(row.work, ToolList) and not gateway.serves_long_lists:
-        return False
-    if row.is_mcp:
-        return gateway.serves_mcp and (gateway.serves_modern_mcp or not row.work.is_modern)
-    return gateway.serves_chat and not (
-        isinstance(gateway, NoGateway) and row.figure is cpu_microseconds_per_chunk
-    )
 
 
 def number(value):
